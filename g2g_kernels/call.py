@@ -1,0 +1,95 @@
+"""One checked attention call, and what a back end must provide to run it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from g2g_kernels.layout import Layout
+
+
+class Tables(NamedTuple):
+    """Contiguous [1 or H, L, width] each, in float32 (float64 for float64 inputs). All have the same L."""
+
+    key: Tensor | None
+    query: Tensor | None
+    value: Tensor | None
+    bias: Tensor | None  # width 1
+    gate: Tensor | None
+
+
+@dataclass(frozen=True)
+class Call:
+    """No size is 0. Any strides are allowed, except that the last of query, key and value is 1."""
+
+    query: Tensor  # [B, H, Nq, D]
+    key: Tensor  # [B, Hkv, Nk, D]
+    value: Tensor  # [B, Hkv, Nk, Dv]
+    tables: Tables
+    graph: Layout | None  # None if it has no edge; an edge list if there is a gate
+    mask: Tensor | None  # bool or float [1 or B, 1 or H, 1 or Nq, 1 or Nk]
+    segments: Tensor | None  # int64 [1 or B, N], not decreasing
+    window: int | None  # less than N
+    is_causal: bool
+    scale: float
+    dropout_p: float
+    seed: Tensor | None  # see dropout.py; None if dropout_p is 0
+
+    @property
+    def is_local(self) -> bool:
+        return self.window is not None or self.segments is not None
+
+    def near_ranges(self) -> Tensor | None:
+        """int32 [2, 1 or B, N]: the positions near i are [0, b, i] up to but excluding [1, b, i].
+
+        Nearness is symmetric, so these are a key's queries as well as a query's keys. None: all are near.
+        """
+        if not self.is_local:
+            return None
+        length = self.query.shape[2]
+        reach = length if self.window is None else self.window
+        position = torch.arange(length, device=self.query.device)[None]
+        start, stop = (position - reach).clamp(min=0), (position + reach + 1).clamp(max=length)
+        if self.segments is not None:
+            start = start.maximum(torch.searchsorted(self.segments, self.segments))
+            stop = stop.minimum(torch.searchsorted(self.segments, self.segments, right=True))
+        return torch.stack([start, stop]).int()
+
+    def live_keys(self) -> Tensor | None:
+        """bool [1 or B, 1 or H, 1, 1 or Nk]: keys that the mask shows to some query.
+
+        The others are padding. They may hold NaN, so they must not be read even with weight 0.
+        """
+        if self.mask is None:
+            return None
+        strongest = self.mask if self.mask.shape[2] == 1 else self.mask.amax(2, keepdim=True)
+        return strongest if strongest.dtype == torch.bool else strongest != -torch.inf
+
+
+class Gradients(NamedTuple):
+    """Shaped like the call's tensors. Those of the tables arrive zeroed, the others uninitialised."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    tables: Tables
+
+
+class Backend(Protocol):
+    """A module that fills buffers which the caller allocates. Their last stride is 1, as is grad_out's.
+
+    `out` is [B, H, Nq, Dv]. `stats` is contiguous [B, H, Nq, 2] in the tables' dtype, and passes each row's
+    softmax normaliser from `forward` to `backward` in the back end's own form. Two numbers fit, because a
+    single log-sum-exp loses the sum beside a mask value such as -1e9.
+    """
+
+    def describe(self) -> str:
+        """What is built and chosen, for `g2g info`."""
+
+    def why_not(self, device: torch.device, dtype: torch.dtype, head_size: int) -> str | None:
+        """Why it cannot run such a call, or None if it can. `head_size` is the larger of D and Dv."""
+
+    def forward(self, call: Call, out: Tensor, stats: Tensor) -> None: ...
+
+    def backward(self, call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gradients) -> None: ...

@@ -1,0 +1,104 @@
+"""How a batch of graphs lies in memory, as the kernels read it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+MAX_INDEX = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Either an edge list or a label matrix. G, the number of graphs, is the batch size or 1.
+
+    The kernels trust these tensors, so only this module and `RelationGraph` make them.
+    """
+
+    shape: tuple[int, int, int]  # (G, Nq, Nk)
+    num_edges: int
+    max_label: int
+    # Edge list, sorted by (graph, row, col), without label 0 and without repeated pairs.
+    row_start: Tensor | None = None  # int32 [G * Nq + 1]: a row's edges are row_start[r]:row_start[r + 1]
+    col: Tensor | None = None  # int32 [E]
+    label: Tensor | None = None  # int32 [E]
+    # Label matrix.
+    matrix: Tensor | None = None  # uint8 or int32 [G, Nq, Nk], any strides
+
+    @property
+    def tensors(self) -> tuple[Tensor | None, ...]:
+        """The tensor fields, in the constructor's order."""
+        return self.row_start, self.col, self.label, self.matrix
+
+    @property
+    def device(self) -> torch.device:
+        return next(tensor.device for tensor in self.tensors if tensor is not None)
+
+    def to(self, device: torch.device | str) -> "Layout":
+        moved = (None if tensor is None else tensor.to(device) for tensor in self.tensors)
+        return Layout(self.shape, self.num_edges, self.max_label, *moved)
+
+    def edges(self) -> tuple[Tensor, Tensor, Tensor]:
+        """int64 [E] each: graph * Nq + row, col and label. Does not synchronise with the device."""
+        if self.matrix is not None:
+            graph, row, col = torch.nonzero_static(self.matrix, size=self.num_edges).unbind(1)
+            return graph * self.shape[1] + row, col, self.matrix[graph, row, col].long()
+        assert self.row_start is not None and self.col is not None and self.label is not None
+        row = torch.repeat_interleave(self.row_start.diff().long(), output_size=self.num_edges)
+        return row, self.col.long(), self.label.long()
+
+    def as_edge_list(self) -> "Layout":
+        return self if self.matrix is None else _edge_list(*self.edges(), self.shape, self.max_label)
+
+    def as_matrix(self) -> "Layout":
+        return self if self.matrix is not None else _matrix(*self.edges(), self.shape, self.max_label)
+
+
+def from_sorted_edges(row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int]) -> Layout:
+    """Takes checked edges in the form that `Layout.edges` gives."""
+    max_label = int(label.max()) if len(label) else 0
+    build = _matrix if _is_dense(shape, len(label), max_label) else _edge_list
+    return build(row, col, label, shape, max_label)
+
+
+def from_labels(labels: Tensor, *, copy: bool) -> Layout:
+    """Takes integer labels [G, Nq, Nk]. Without `copy` the result may share their memory."""
+    if labels.dtype in (torch.uint16, torch.uint32, torch.uint64):  # Torch has few operations on these.
+        labels = labels.long()
+    lowest, max_label = map(int, labels.aminmax()) if labels.numel() else (0, 0)
+    check_label_range("relations", lowest, max_label)
+    shape = (labels.shape[0], labels.shape[1], labels.shape[2])
+    num_edges = int(labels.count_nonzero())
+    if not _is_dense(shape, num_edges, max_label):
+        return Layout(shape, num_edges, max_label, matrix=labels).as_edge_list()
+    return Layout(shape, num_edges, max_label, matrix=labels.to(_label_dtype(max_label), copy=copy))
+
+
+def check_label_range(name: str, lowest: int, highest: int) -> None:
+    if lowest < 0 or highest >= MAX_INDEX:
+        found = lowest if lowest < 0 else highest
+        raise ValueError(f"{name}: expected labels from 0 (no relation) to {MAX_INDEX - 1}, got {found}")
+
+
+def _is_dense(shape: tuple[int, int, int], num_edges: int, max_label: int) -> bool:
+    """A matrix costs a little per pair plus a table row per label and token; a list costs D per edge."""
+    rows = shape[0] * shape[1]
+    return num_edges > 0 and num_edges >= rows * max(shape[2] / 16, (max_label + 1) / 3, 4)
+
+
+def _label_dtype(max_label: int) -> torch.dtype:
+    return torch.uint8 if max_label < 256 else torch.int32
+
+
+def _edge_list(row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int], max_label: int) -> Layout:
+    if len(label) > MAX_INDEX:
+        raise ValueError(f"relations: an edge list holds at most {MAX_INDEX} edges, got {len(label)}")
+    every_row = torch.arange(shape[0] * shape[1] + 1, device=row.device)
+    row_start = torch.searchsorted(row.contiguous(), every_row, out_int32=True)
+    return Layout(shape, len(label), max_label, row_start, col.int(), label.int())
+
+
+def _matrix(row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int], max_label: int) -> Layout:
+    matrix = torch.zeros(shape, dtype=_label_dtype(max_label), device=row.device)
+    matrix.view(-1)[row * shape[2] + col] = label.to(matrix.dtype)
+    return Layout(shape, len(label), max_label, matrix=matrix)

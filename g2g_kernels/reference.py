@@ -1,0 +1,73 @@
+"""The formula itself, with its n x n x d tensors: the specification that every back end is tested against."""
+
+import torch
+from torch import Tensor
+
+from g2g_kernels import dropout
+
+
+def reference_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    relations: Tensor | None = None,
+    rel_key: Tensor | None = None,
+    rel_query: Tensor | None = None,
+    rel_value: Tensor | None = None,
+    *,
+    rel_bias: Tensor | None = None,
+    rel_gate: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    window: int | None = None,
+    segments: Tensor | None = None,
+) -> Tensor:
+    """`relation_attention` on dense labels, in the query's dtype, with the same dropout for the same seed."""
+    batch, heads, num_queries, size = query.shape
+    if enable_gqa:
+        key, value = (x.repeat_interleave(heads // x.shape[1], dim=1) for x in (key, value))
+    i = torch.arange(num_queries, device=query.device)[:, None]
+    j = torch.arange(key.shape[2], device=query.device)
+    labels = (torch.zeros_like(i + j) if relations is None else relations.long()).expand(batch, -1, -1)
+
+    def per_pair(table: Tensor) -> Tensor:  # [B, 1 or H, Nq, Nk, width]
+        return (table if table.dim() == 3 else table[None])[:, labels].transpose(0, 1).to(query.dtype)
+
+    if rel_gate is None:
+        score = query @ key.mT
+    else:
+        score = torch.einsum("bhid,bhijd->bhij", query, per_pair(rel_gate) * key[:, :, None])
+    if rel_key is not None:
+        score = score + torch.einsum("bhid,bhijd->bhij", query, per_pair(rel_key))
+    if rel_query is not None:
+        score = score + torch.einsum("bhijd,bhjd->bhij", per_pair(rel_query), key)
+    score = score * (size**-0.5 if scale is None else scale)
+    if rel_bias is not None:
+        score = score + per_pair(rel_bias[..., None])[..., 0]
+
+    near = (i - j).abs() <= (num_queries + len(j) if window is None else window)
+    if segments is not None:
+        near = near & (segments[:, :, None] == segments[:, None, :])
+    visible = (near | (labels > 0))[:, None]
+    if is_causal:
+        visible = visible & (j <= i)
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        visible = visible & attn_mask
+    elif attn_mask is not None:
+        visible = visible & (attn_mask != -torch.inf)
+        score = score + attn_mask.to(score.dtype)
+
+    sees_any = visible.any(-1, keepdim=True)
+    weight = score.where(visible, -torch.inf).where(sees_any, 0).softmax(-1) * sees_any
+    if dropout_p:
+        stream = torch.arange(batch * heads, device=query.device).view(batch, heads, 1, 1)
+        kept = dropout.keep(dropout.draw_seed(query.device), stream, i, j, dropout_p)
+        weight = weight * kept * dropout.keep_scale(dropout_p)
+
+    out = weight @ value
+    if rel_value is not None:
+        out = out + torch.einsum("bhij,bhijd->bhid", weight, per_pair(rel_value))
+    return out
