@@ -1,0 +1,132 @@
+// Decodes a padded batch on several threads, with the widest vectors that the processor has.
+#pragma once
+
+#include <atomic>
+#include <cmath>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "common/parallel.h"
+#include "mst/contraction.h"
+#include "mst/greedy.h"
+
+namespace g2g::mst {
+
+template <class Score>
+struct Batch {
+  const Score* scores;  // [size, nodes, nodes], contiguous along a row
+  int64_t sentence_stride, row_stride;
+  const int64_t* lengths;  // [size], or null for no padding
+  int64_t* heads;          // [size, nodes], contiguous
+  int64_t size, nodes;
+  bool single_root;
+
+  int64_t length(int64_t index) const { return lengths ? lengths[index] : nodes; }
+};
+
+struct SentenceError : std::invalid_argument {
+  SentenceError(int64_t index, const std::string& cause)
+      : invalid_argument("sentence " + std::to_string(index) + ": " + cause), index(index) {}
+  int64_t index;
+};
+
+template <class Score>
+[[gnu::cold, gnu::noinline]] std::string describe_bad_score(const Sentence<Score> sentence) {
+  for (int word = 1; word <= sentence.words; ++word) {
+    for (int head = 0; head <= sentence.words; ++head) {
+      const Score score = sentence.row(word)[head];
+      if (head == word || score < kInf) continue;
+      return "the score of head " + std::to_string(head) + " for word " + std::to_string(word) + " is " +
+             (std::isnan(score) ? "NaN" : "+inf") + "; scores must be finite, or -inf to forbid an arc";
+    }
+  }
+  return "its scores changed while they were being decoded";
+}
+
+// One thread's working memory, reused for every sentence that it decodes.
+template <class Score>
+class Worker {
+ public:
+  Worker(const Batch<Score>& batch, int longest) : batch_(batch), longest_(longest), greedy_(longest) {}
+
+  // Flattening compiles the whole algorithm into each of these, for that instruction set.
+  [[gnu::flatten]] void decode_portable(int64_t index) { decode<16>(index); }
+#ifdef __x86_64__
+  [[gnu::flatten, gnu::target("avx2")]] void decode_avx2(int64_t index) { decode<32>(index); }
+#endif
+
+ private:
+  template <int kVectorBytes>
+  void decode(int64_t index) {
+    const Sentence<Score> sentence{batch_.scores + index * batch_.sentence_stride, batch_.row_stride,
+                                   static_cast<int>(batch_.length(index) - 1)};
+    int64_t* heads = batch_.heads + index * batch_.nodes;
+    std::fill_n(heads, batch_.nodes, -1);
+
+    if (!greedy_.template scan<kVectorBytes / sizeof(Score)>(sentence)) {
+      throw SentenceError(index, describe_bad_score(sentence));
+    }
+    if (greedy_.attach(sentence, batch_.single_root, heads)) return;
+
+    if (!contraction_) contraction_.emplace(longest_);
+    const auto [unreachable_word, root_arcs] = contraction_->template solve<kVectorBytes / sizeof(double)>(
+        sentence, greedy_.choices(), batch_.single_root, heads);
+    if (unreachable_word) {
+      throw SentenceError(index, "no tree is possible: every path from the root to word " +
+                                     std::to_string(unreachable_word) + " has an arc of score -inf");
+    }
+    if (batch_.single_root && root_arcs > 1) {
+      throw SentenceError(index, "no tree with a single root is possible: the arcs of score -inf force " +
+                                     std::to_string(root_arcs) + " words onto the root");
+    }
+  }
+
+  const Batch<Score> batch_;
+  const int longest_;
+  Greedy<Score> greedy_;
+  std::optional<Contraction<Score>> contraction_;
+};
+
+// Fills batch.heads, or throws a SentenceError that is the same whatever the number of threads.
+template <class Score>
+void decode_batch(const Batch<Score>& batch, int threads, [[maybe_unused]] bool portable) {
+  int64_t longest = 1, scores = 0;
+  for (int64_t index = 0; index < batch.size; ++index) {
+    const int64_t length = batch.length(index);
+    if (batch.nodes == 0) throw SentenceError(index, "it has no nodes, not even the root");
+    if (length < 1 || length > batch.nodes) {
+      throw SentenceError(index, "its length counts the root and must be from 1 to " +
+                                     std::to_string(batch.nodes) + ", got " + std::to_string(length));
+    }
+    longest = std::max(longest, length);
+    scores += length * length;
+  }
+
+  auto decode = &Worker<Score>::decode_portable;
+#ifdef __x86_64__
+  if (!portable && __builtin_cpu_supports("avx2")) decode = &Worker<Score>::decode_avx2;
+#endif
+
+  constexpr int64_t kScoresPerThread = 8192;  // Fewer take less time than waking a thread.
+  const int workers = std::max<int64_t>(1, std::min<int64_t>({threads, batch.size, scores / kScoresPerThread}));
+  const int64_t share = std::max<int64_t>(1, batch.size / (8 * workers));
+  std::atomic<int64_t> next = 0;
+  std::vector<std::optional<SentenceError>> errors(workers);
+  run_workers(workers, [&](int id) {
+    Worker<Score> worker(batch, longest);
+    try {
+      for (int64_t first; (first = next.fetch_add(share)) < batch.size;) {
+        for (int64_t index = first; index < std::min(first + share, batch.size); ++index) (worker.*decode)(index);
+      }
+    } catch (const SentenceError& error) {
+      errors[id] = error;
+    }
+  });
+
+  // Shares go out in order, so some worker has met the first bad sentence.
+  const auto first = std::ranges::min_element(errors, {}, [&](auto& error) { return error ? error->index : batch.size; });
+  if (*first) throw **first;
+}
+
+}  // namespace g2g::mst

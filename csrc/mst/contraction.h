@@ -1,0 +1,206 @@
+// Chu-Liu-Edmonds in O(n^2), by growing a path and contracting the cycles that close on it.
+//
+// A *group* is a word or a contracted cycle. The path is a stack of groups, each headed by a word of the next.
+// The top group takes its best entering arc. If the head is a new word, that is pushed. If it is on the path,
+// the groups from there up are a cycle and are merged, two at a time. Otherwise it already hangs from the root,
+// and now the whole path does. Undoing the merges in reverse leaves one arc per word.
+//
+// Words get *positions* in the order they are pushed. A group is then a range of positions, so there is no
+// union-find. Only rows are merged, never columns, so every pass runs along contiguous memory.
+//
+// For a single root, a group takes its root arc only when no other arc enters it. That is the limit of an
+// infinite penalty on root arcs: it finds the best of the trees with the fewest, and rounds no score away.
+#pragma once
+
+#include <bit>
+#include <memory>
+#include <type_traits>
+
+#include "mst/greedy.h"
+
+namespace g2g::mst {
+
+template <class Score>
+class Contraction {
+  using Choice = typename Greedy<Score>::Choice;
+
+ public:
+  struct Result {
+    int unreachable_word;  // 0 if there is none, and only then are heads written.
+    int root_arcs;
+  };
+
+  explicit Contraction(int max_nodes)
+      : numbers_(node_numbers<double>(max_nodes)),
+        positions_(max_nodes),
+        arcs_(max_nodes),
+        path_(max_nodes),
+        merges_(max_nodes),
+        scale_(0.25 / std::bit_ceil(static_cast<unsigned>(max_nodes))) {}
+
+  template <int kLanes>
+  Result solve(const Sentence<Score> sentence, const Choice* choices, bool single_root, int64_t* heads) {
+    if constexpr (kLanes > 1) {
+      if (sentence.words < kLanes) return solve<kLanes / 2>(sentence, choices, single_root, heads);
+    }
+    std::fill_n(&positions_[1], sentence.words, kUnseen);
+    int seen = 0, merged = 0, root_arcs = 0;
+    const auto group_of = [&](int word) {
+      positions_[word] = seen;
+      arcs_[seen] = {word, choices[word].head};
+      const RootArc root{word, widen(sentence.row(word)[0]), 0};
+      return Group{seen++, widen(choices[word].score), root, nullptr};
+    };
+
+    for (int start = 1; start <= sentence.words; ++start) {
+      if (positions_[start] != kUnseen) continue;
+      const int rooted = seen;  // Earlier positions hang from the root.
+      Group* top = path_.data();
+      *top = group_of(start);
+      rows_in_use_ = 0;
+      while (true) {
+        if (single_root ? top->gain == -kInf : top->root.score - top->root.displaced >= top->gain) {
+          if (top->root.score == -kInf) return {top->root.dependent, root_arcs};
+          arcs_[top->first] = {top->root.dependent, 0};
+          ++root_arcs;
+          break;
+        }
+        const int head = arcs_[top->first].head, position = positions_[head];
+        if (position < rooted) break;
+        if (position == kUnseen) *++top = group_of(head);
+        for (; position < top->first; --top) {
+          Group& lower = top[-1];
+          merges_[merged++] = {lower.first, top->first, arcs_[lower.first]};
+          merge<kLanes>(sentence, lower, *top, /*closes_cycle=*/position >= lower.first);
+        }
+      }
+    }
+
+    while (merged > 0) undo(merges_[--merged]);
+    for (int position = 0; position < seen; ++position) heads[arcs_[position].dependent] = arcs_[position].head;
+    return {0, root_arcs};
+  }
+
+ private:
+  static constexpr int kUnseen = std::numeric_limits<int>::max();
+  static constexpr int kMaxLanes = 4;
+
+  struct Arc {
+    int dependent, head;
+  };
+
+  // An arc's *gain* is its score less the gains of the arcs that it displaces inside the group. For the root
+  // the two are kept apart, so that root scores far larger than the rest do not swamp the difference.
+  struct RootArc {
+    int dependent;
+    double score, displaced;
+  };
+
+  // The best arc from one head into a group is a gain and a dependent. A head inside the group has gain +inf,
+  // which survives every merge. A group's row holds these vectors for one slot after another.
+  template <int kLanes>
+  struct Entries {
+    Vec<double, kLanes> gains, dependents;
+  };
+
+  struct Group {
+    int first;     // Its first position, under which arcs_ keeps its chosen arc.
+    double gain;   // Of that arc.
+    RootArc root;  // Its best arc from the root.
+    double* row;   // Null for a word, whose row is read from the scores.
+  };
+
+  struct Merge {
+    int lower, upper;  // First positions.
+    Arc lower_arc;
+  };
+
+  // Gains are doubles. Double scores shrink by a power of two, which is exact, so that sums of the type's
+  // extremes stay finite.
+  template <class T>
+  auto shrink(T scores) const {
+    return std::is_same_v<Score, double> ? scores * scale_ : scores;
+  }
+  double widen(Score score) const { return shrink(static_cast<double>(score)); }
+
+  // Makes `lower` the union of the two groups at the top of the path.
+  template <int kLanes>
+  void merge(const Sentence<Score> sentence, Group& lower, const Group& upper, bool closes_cycle) {
+    using V = Vec<double, kLanes>;
+    const V inf = splat<double, kLanes>(kInf);
+    const double* numbers = numbers_.data();
+    double* const row = lower.row ? lower.row : upper.row ? upper.row : new_row();
+    rows_in_use_ -= lower.row && upper.row;
+
+    // Calls `use` with a reader of the group's entries, so that no loop has to ask which kind it is.
+    const auto with_reader = [&](const Group& group, auto use) {
+      const V displaced = splat<double, kLanes>(group.gain);
+      if (const double* own = group.row) {
+        return use([=](int64_t, int64_t slot, V) {
+          return Entries<kLanes>{load<kLanes>(own + 2 * slot) - displaced, load<kLanes>(own + 2 * slot + kLanes)};
+        });
+      }
+      const Score* scores = sentence.row(group.root.dependent);
+      const V word = splat<double, kLanes>(numbers[group.root.dependent]);
+      return use([=, this](int64_t first_head, int64_t, V heads) {
+        const V gains = shrink(__builtin_convertvector(load<kLanes>(scores + first_head), V)) - displaced;
+        return Entries<kLanes>{heads == word ? inf : gains, word};
+      });
+    };
+
+    Argmax<double, kLanes> best;
+    with_reader(lower, [&](auto read_lower) {
+      with_reader(upper, [&](auto read_upper) {
+        sentence.template for_each_vector<kLanes>([&](int64_t first_head, int64_t slot) {
+          const V heads = load<kLanes>(numbers + first_head);
+          const auto a = read_lower(first_head, slot, heads), b = read_upper(first_head, slot, heads);
+          const V gains = a.gains > b.gains ? a.gains : b.gains;
+          store(row + 2 * slot, gains);
+          store(row + 2 * slot + kLanes, b.gains > a.gains ? b.dependents : a.dependents);
+          best.offer(gains == inf ? -inf : gains, heads);
+        });
+      });
+    });
+
+    RootArc roots[] = {lower.root, upper.root};
+    roots[0].displaced += lower.gain;
+    roots[1].displaced += upper.gain;
+    lower.root = roots[roots[1].score - roots[0].score > roots[1].displaced - roots[0].displaced];
+    lower.row = row;
+
+    if (closes_cycle) {
+      const auto [gain, head] = best.result();
+      const int slot = sentence.template slot_of<kLanes>(std::max(head, 1));
+      lower.gain = gain;
+      arcs_[lower.first] = {static_cast<int>(row[2 * slot - slot % kLanes + kLanes]), head};
+    } else {  // Part of a cycle keeps the cycle's own arc, which displaces only itself.
+      lower.gain = 0;
+      arcs_[lower.first] = arcs_[upper.first];
+    }
+  }
+
+  // The half that the union's arc enters takes that arc, and the other half has its own again.
+  void undo(const Merge& merge) {
+    const Arc entering = arcs_[merge.lower];
+    const bool enters_upper = positions_[entering.dependent] >= merge.upper;
+    arcs_[merge.lower] = merge.lower_arc;
+    arcs_[enters_upper ? merge.upper : merge.lower] = entering;
+  }
+
+  // Rows come and go in stack order and are kept for later sentences. A few suffice for most scores.
+  double* new_row() {
+    if (rows_in_use_ == rows_.size()) rows_.emplace_back(new double[2 * (numbers_.size() + kMaxLanes)]);
+    return rows_[rows_in_use_++].get();
+  }
+
+  std::vector<double> numbers_;
+  std::vector<int> positions_;  // By word.
+  std::vector<Arc> arcs_;       // By position.
+  std::vector<Group> path_;
+  std::vector<Merge> merges_;
+  std::vector<std::unique_ptr<double[]>> rows_;
+  size_t rows_in_use_ = 0;
+  double scale_;
+};
+
+}  // namespace g2g::mst

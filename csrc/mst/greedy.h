@@ -1,0 +1,81 @@
+// Each word's best head, in one pass over the scores. For a trained parser that is usually the tree.
+#pragma once
+
+#include <bit>
+
+#include "mst/sentence.h"
+#include "mst/simd.h"
+
+namespace g2g::mst {
+
+template <class Score>
+class Greedy {
+ public:
+  // A word's best arc from another word. The score is -inf if it has none.
+  struct Choice {
+    Score score;
+    int head;
+  };
+
+  explicit Greedy(int max_nodes)
+      : numbers_(node_numbers<Score>(max_nodes)), choices_(max_nodes), ancestors_(max_nodes) {}
+
+  // False if a score is NaN or +inf.
+  template <int kLanes>
+  bool scan(const Sentence<Score> sentence) {
+    if constexpr (kLanes > 1) {
+      if (sentence.words < kLanes) return scan<kLanes / 2>(sentence);
+    }
+    using V = Vec<Score, kLanes>;
+    const V inf = splat<Score, kLanes>(kInf);
+    auto valid = V{} < inf;
+    for (int word = 1; word <= sentence.words; ++word) {
+      const Score* row = sentence.row(word);
+      const V itself = splat<Score, kLanes>(numbers_[word]);
+      Argmax<Score, kLanes> best;
+      sentence.template for_each_vector<kLanes>([&](int64_t first_head, int64_t) {
+        const V heads = load<kLanes>(&numbers_[first_head]);
+        const V scores = heads == itself ? -inf : load<kLanes>(row + first_head);
+        valid &= scores < inf;
+        best.offer(scores, heads);
+      });
+      if (!(row[0] < inf[0])) return false;
+      const auto [score, head] = best.result();
+      choices_[word] = {score, head};
+    }
+    return reduce<kLanes>(valid, [](auto a, auto b) { return a & b; })[0];
+  }
+
+  // Gives each word its choice, or the root where that is no worse. True if the result is a tree.
+  bool attach(const Sentence<Score> sentence, bool single_root, int64_t* heads) {
+    int root_arcs = 0;
+    bool permitted = true;
+    for (int word = 1; word <= sentence.words; ++word) {
+      const Score from_root = sentence.row(word)[0];
+      const bool to_root = from_root >= choices_[word].score;
+      root_arcs += to_root;
+      permitted &= std::max(from_root, choices_[word].score) > -kInf;
+      heads[word] = ancestors_[word] = choices_[word].head * !to_root;
+    }
+    return permitted && !(single_root && root_arcs > 1) && all_reach_root(sentence.words);
+  }
+
+  const Choice* choices() const { return choices_.data(); }
+
+ private:
+  // Pointer doubling: more steps than following each chain, but no branch that depends on the tree.
+  bool all_reach_root(unsigned words) {
+    for (int round = std::bit_width(words); round >= 0; --round) {
+      int stragglers = 0;
+      for (unsigned word = 1; word <= words; ++word) stragglers |= ancestors_[word] = ancestors_[ancestors_[word]];
+      if (!stragglers) return true;
+    }
+    return false;
+  }
+
+  std::vector<Score> numbers_;
+  std::vector<Choice> choices_;
+  std::vector<int> ancestors_;  // The root is its own.
+};
+
+}  // namespace g2g::mst

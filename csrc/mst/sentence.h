@@ -1,0 +1,44 @@
+// One sentence's scores, and the walk over a row that every pass shares.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+namespace g2g::mst {
+
+// Node 0 is the root and nodes 1 to `words` are the words.
+template <class Score>
+struct Sentence {
+  const Score* scores;
+  int64_t row_stride;
+  int words;
+
+  // row(dependent)[head] scores the arc from head to dependent.
+  const Score* row(int dependent) const { return scores + dependent * row_stride; }
+
+  // Covers heads 1 to `words`, at least kLanes of them, with calls visit(first_head, slot), where slot
+  // goes up by kLanes from 0. The last vector steps back over its neighbour, so no padding is read.
+  template <int kLanes, class Visit>
+  void for_each_vector(Visit visit) const {
+    const int64_t count = words, last = count - kLanes;
+    for (int64_t slot = 0; slot < count; slot += kLanes) visit(1 + std::min(slot, last), slot);
+  }
+
+  // A slot that holds this head: of the two that an overlap gives, the later.
+  template <int kLanes>
+  int slot_of(int head) const {
+    return head - 1 + (head > words - kLanes ? -words & (kLanes - 1) : 0);
+  }
+};
+
+// 0, 1, 2, ...: loading a vector of node numbers is cheaper than counting in floating point.
+template <class T>
+std::vector<T> node_numbers(int nodes) {
+  std::vector<T> numbers(nodes);
+  std::iota(numbers.begin(), numbers.end(), T{0});
+  return numbers;
+}
+
+}  // namespace g2g::mst

@@ -1,0 +1,70 @@
+// Vectors of any width, on the GCC and Clang extension that every instruction set supports.
+#pragma once
+
+#include <cstring>
+#include <limits>
+#include <utility>
+
+namespace g2g::mst {
+
+inline constexpr double kInf = std::numeric_limits<double>::infinity();
+
+template <class T, int kLanes>
+using Vec [[gnu::vector_size(sizeof(T) * kLanes)]] = T;
+
+template <int kLanes, class T>
+Vec<T, kLanes> load(const T* from) {
+  Vec<T, kLanes> lanes;
+  std::memcpy(&lanes, from, sizeof lanes);
+  return lanes;
+}
+
+template <class T, class V>
+void store(T* to, V lanes) {
+  std::memcpy(to, &lanes, sizeof lanes);
+}
+
+template <class T, int kLanes>
+Vec<T, kLanes> splat(T value) {
+  return value - Vec<T, kLanes>{};
+}
+
+// Every lane of the result holds all lanes of the input, combined.
+template <int kLanes, int kDistance = kLanes / 2, class V, class Combine>
+V reduce(V lanes, Combine combine) {
+  if constexpr (kDistance == 0) {
+    return lanes;
+  } else {
+    const V partners = [&]<int... i>(std::integer_sequence<int, i...>) {
+      return __builtin_shufflevector(lanes, lanes, (i ^ kDistance)...);
+    }(std::make_integer_sequence<int, kLanes>{});
+    return reduce<kLanes, kDistance / 2>(combine(lanes, partners), combine);
+  }
+}
+
+// The greatest value offered and its index. Ties go to the lowest index, whatever the width.
+// Indices are floating point, since AVX2 has no minimum of 64-bit integers.
+template <class T, int kLanes>
+class Argmax {
+  using V = Vec<T, kLanes>;
+
+ public:
+  void offer(V values, V indices) {
+    indices_ = values > values_ ? indices : indices_;
+    values_ = values_ > values ? values_ : values;
+  }
+
+  // Index 0 if nothing above -inf was offered.
+  std::pair<T, int> result() const {
+    const V best = reduce<kLanes>(values_, [](V a, V b) { return a > b ? a : b; });
+    const V winners = values_ == best ? indices_ : splat<T, kLanes>(kNoIndex);
+    return {best[0], static_cast<int>(reduce<kLanes>(winners, [](V a, V b) { return a < b ? a : b; })[0])};
+  }
+
+ private:
+  static constexpr T kNoIndex = 1 << 30;
+  V values_ = splat<T, kLanes>(-kInf);
+  V indices_ = {};
+};
+
+}  // namespace g2g::mst

@@ -1,0 +1,27 @@
+"""Runs the compiled Chu-Liu-Edmonds decoder on arrays whose shapes are already checked."""
+
+import numpy as np
+import torch
+
+from g2g_kernels import native
+
+_NATIVE_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+def decode(
+    scores: np.ndarray, lengths: np.ndarray | None, single_root: bool, *, portable: bool = False
+) -> np.ndarray:
+    """Heads [B, N] from float scores [B, N, N] and integer lengths [B].
+
+    `portable` runs the code for processors without AVX2, which gives the same trees.
+    """
+    if not _readable_in_place(scores):
+        scores = np.array(scores, np.float32 if scores.itemsize <= 4 else np.float64, order="C")
+    if lengths is not None:
+        # Always a copy: another thread could change a length after it is checked.
+        lengths = np.array(lengths, np.int64)
+    return native.load("_mst").decode(scores, lengths, single_root, torch.get_num_threads(), portable)
+
+
+def _readable_in_place(scores: np.ndarray) -> bool:
+    return scores.dtype in _NATIVE_DTYPES and scores.strides[2] == scores.itemsize and scores.flags.aligned
