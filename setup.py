@@ -16,7 +16,9 @@ class CMakeBuild(build_ext):
     def run(self) -> None:
         package = Path(self.get_ext_fullpath(self.extensions[0].name)).parent.resolve()
         options = [f"-DPython_EXECUTABLE={sys.executable}", f"-DG2G_OUTPUT_DIR={package}"]
-        subprocess.run(["cmake", "--fresh", "-GNinja", "-S", ROOT, "-B", self.build_temp, *options], check=True)
+        subprocess.run(
+            ["cmake", "--fresh", "-GNinja", "-S", ROOT, "-B", self.build_temp, *options], check=True
+        )
         subprocess.run(["cmake", "--build", self.build_temp], check=True)
 
 

@@ -68,12 +68,13 @@ class Call:
 
 
 class Gradients(NamedTuple):
-    """Shaped like the call's tensors. Those of the tables arrive zeroed, the others uninitialised."""
+    """Shaped like the call's tensors. Those of query, key and value arrive uninitialised, the rest zeroed."""
 
     query: Tensor
     key: Tensor
     value: Tensor
     tables: Tables
+    mask: Tensor | None  # only ever asked of the torch back end
 
 
 class Backend(Protocol):
@@ -92,4 +93,6 @@ class Backend(Protocol):
 
     def forward(self, call: Call, out: Tensor, stats: Tensor) -> None: ...
 
-    def backward(self, call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gradients) -> None: ...
+    def backward(
+        self, call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gradients
+    ) -> None: ...

@@ -56,7 +56,11 @@ class RelationGraph:
             if len(tensor) != len(batch):
                 raise ValueError(f"{name}: expected {len(batch)} entries, as batch has, got {len(tensor)}")
         batch, row, col, label = batch.long(), row.long(), col.long(), label.long()
-        for name, index, size in (("batch", batch, graphs), ("row", row, num_queries), ("col", col, num_keys)):
+        for name, index, size in (
+            ("batch", batch, graphs),
+            ("row", row, num_queries),
+            ("col", col, num_keys),
+        ):
             _check_range(name, index, 0, size)
         lowest, highest = map(int, label.aminmax()) if len(label) else (0, 0)
         check_label_range("label", lowest, highest)
@@ -87,7 +91,9 @@ class RelationGraph:
         check_integers("deprels", deprels, {2: "[B, N]"})
         check_device("deprels", deprels.device, "heads", heads.device)
         if deprels.shape != heads.shape:
-            raise ValueError(f"deprels: expected shape {list(heads.shape)}, as heads, got {list(deprels.shape)}")
+            raise ValueError(
+                f"deprels: expected shape {list(heads.shape)}, as heads, got {list(deprels.shape)}"
+            )
         heads = heads.long()
         graphs, words = heads.shape
         _check_range("heads", heads, -1, words)
@@ -96,7 +102,9 @@ class RelationGraph:
         _check_range("deprels", deprel, 0, num_deprels)
         if len(loops := (head == dependent).nonzero()):
             first = int(loops[0])
-            raise ValueError(f"heads: word {int(head[first])} of sentence {int(graph[first])} is its own head")
+            raise ValueError(
+                f"heads: word {int(head[first])} of sentence {int(graph[first])} is its own head"
+            )
 
         one_way = heads[graph, head] != dependent
         row = torch.cat([graph * words + dependent, (graph * words + head)[one_way]])

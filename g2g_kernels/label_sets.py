@@ -23,9 +23,9 @@ def assign_ids(pair: Tensor, label: Tensor, first_id: int) -> tuple[Tensor, Tens
     return pairs, ids, sets
 
 
-def extend_table(table: Tensor, sets: Tensor, first_id: int, neutral: float) -> Tensor:
-    """[H, L, D] -> [H, first_id + S, D]. A set's row is neutral + sum(row - neutral) over its labels."""
-    table = table.to(torch.promote_types(table.dtype, torch.float32))
-    rows = table.index_select(1, sets.flatten()).unflatten(1, sets.shape)  # [H, S, K, D]
-    summed = torch.where(sets[:, :, None] > 0, rows - neutral, 0).sum(2) + neutral
-    return torch.cat([table[:, :first_id], summed], dim=1)
+def extend_table(table: Tensor, sets: Tensor, first_id: int, label_dim: int, neutral: float) -> Tensor:
+    """Puts the sets' rows after row first_id - 1: neutral + sum(row - neutral) over each set's labels."""
+    table = table.to(torch.promote_types(table.dtype, torch.float32)).movedim(label_dim, -1)  # [..., L]
+    members = table.index_select(-1, sets.flatten()).unflatten(-1, sets.shape)  # [..., S, K]
+    summed = torch.where(sets > 0, members - neutral, 0).sum(-1) + neutral
+    return torch.cat([table[..., :first_id], summed], dim=-1).movedim(-1, label_dim)

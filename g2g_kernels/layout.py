@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 MAX_INDEX = 2**31 - 1
+UNCHECKED = -1  # num_edges and max_label of a caller's label matrix on its way to `from_labels`
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,9 @@ def _label_dtype(max_label: int) -> torch.dtype:
     return torch.uint8 if max_label < 256 else torch.int32
 
 
-def _edge_list(row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int], max_label: int) -> Layout:
+def _edge_list(
+    row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int], max_label: int
+) -> Layout:
     if len(label) > MAX_INDEX:
         raise ValueError(f"relations: an edge list holds at most {MAX_INDEX} edges, got {len(label)}")
     every_row = torch.arange(shape[0] * shape[1] + 1, device=row.device)

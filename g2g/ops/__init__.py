@@ -1,1 +1,7 @@
 """The public operations."""
+
+from g2g.ops.attention import relation_attention
+from g2g.ops.decoding import chu_liu_edmonds
+from g2g_kernels.graph import RelationGraph
+
+__all__ = ["RelationGraph", "chu_liu_edmonds", "relation_attention"]

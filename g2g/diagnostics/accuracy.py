@@ -1,0 +1,65 @@
+"""What "right" means: against the float64 formula, the output and each gradient are within twice the error
+that plain PyTorch makes at the same precision, plus a small floor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from g2g.ops import RelationGraph
+from g2g_kernels.reference import reference_attention
+
+DIFFERENTIABLE = ("query", "key", "value", "rel_key", "rel_query", "rel_value", "rel_bias", "rel_gate")
+
+# The floor, as a share of the true tensor's largest entry (or of 1, if that is smaller). Half precision gets
+# two roundings. Float32 gets more, since there the order of a sum shows; TF32 would still miss it 100-fold.
+_FLOOR = {torch.float64: 1e-12, torch.float32: 2**-18, torch.float16: 2**-10, torch.bfloat16: 2**-7}
+
+
+@dataclass(frozen=True)
+class Agreement:
+    error: float
+    allowed: float
+
+    @property
+    def holds(self) -> bool:
+        return self.error <= self.allowed  # False for NaN
+
+
+def run(
+    attend: Callable[..., Tensor], inputs: dict[str, Any], grad_out: Tensor | None = None
+) -> dict[str, Tensor]:
+    """The output and the gradient of each input, with a fixed dropout seed and upstream gradient."""
+    leaves = {
+        name: tensor.detach().requires_grad_()
+        for name, tensor in inputs.items()
+        if isinstance(tensor, Tensor) and (name in DIFFERENTIABLE or tensor.requires_grad)
+    }
+    torch.manual_seed(0)
+    out = attend(**(inputs | leaves))
+    if grad_out is None:  # Rounded to bfloat16, so that every dtype gets the same numbers.
+        grad_out = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).bfloat16().to(out)
+    grads = torch.autograd.grad(out, list(leaves.values()), grad_out)
+    return {"out": out.detach(), **dict(zip(leaves, grads, strict=True))}
+
+
+def compare(attend: Callable[..., Tensor], inputs: dict[str, Any]) -> dict[str, Agreement]:
+    """Runs `attend` on `relation_attention`'s keyword arguments, and judges the output and each gradient."""
+    dense = {name: x.to_dense() if isinstance(x, RelationGraph) else x for name, x in inputs.items()}
+    exact = {
+        name: x.double() if torch.is_tensor(x) and x.is_floating_point() else x for name, x in dense.items()
+    }
+    truth, plain = run(reference_attention, exact), run(reference_attention, dense)
+    dtype = inputs["query"].dtype
+    return {name: judge(got, truth[name], plain[name], dtype) for name, got in run(attend, inputs).items()}
+
+
+def judge(got: Tensor, truth: Tensor, plain: Tensor, dtype: torch.dtype) -> Agreement:
+    floor = _FLOOR[dtype] * max(1.0, _largest(truth))
+    return Agreement(_largest(got - truth), 2 * _largest(plain - truth) + floor)
+
+
+def _largest(x: Tensor) -> float:
+    return float(x.abs().max()) if x.numel() else 0.0

@@ -1,0 +1,52 @@
+"""Seeded random arguments for `relation_attention`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+ALL_TABLES = ("key", "query", "value", "bias", "gate")
+
+
+def random_problem(
+    *,
+    batch: int = 2,
+    heads: int = 2,
+    kv_heads: int | None = None,
+    queries: int = 37,
+    keys: int | None = None,
+    size: int = 16,
+    value_size: int | None = None,
+    labels: int = 7,
+    density: float | None = 0.05,
+    tables: Sequence[str] = ALL_TABLES,
+    per_head: Sequence[str] = (),
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cpu",
+    seed: int = 0,
+    **options: Any,
+) -> dict[str, Any]:
+    """`density` is the share of pairs with a label, None for no graph. `options` pass through."""
+    generator = torch.Generator().manual_seed(seed)
+    kv_heads, keys, value_size = kv_heads or heads, queries if keys is None else keys, value_size or size
+
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator)
+
+    problem: dict[str, Any] = {
+        "query": normal(batch, heads, queries, size).to(dtype),
+        "key": normal(batch, kv_heads, keys, size).to(dtype),
+        "value": normal(batch, kv_heads, keys, value_size).to(dtype),
+    }
+    if kv_heads != heads:
+        problem["enable_gqa"] = True
+    if density is not None:
+        is_edge = torch.rand(batch, queries, keys, generator=generator) < density
+        drawn = torch.randint(1, max(labels, 2), is_edge.shape, generator=generator)
+        problem["relations"] = (drawn * is_edge).clamp(max=labels - 1)
+    for name in tables:
+        width = {"bias": (), "value": (value_size,)}.get(name, (size,))
+        table = 0.5 * normal(*((heads,) if name in per_head else ()), labels, *width) + (name == "gate")
+        problem[f"rel_{name}"] = table.to(torch.promote_types(dtype, torch.float32))
+    return {name: x.to(device) if isinstance(x, Tensor) else x for name, x in (problem | options).items()}

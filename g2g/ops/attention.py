@@ -1,0 +1,126 @@
+"""The public attention function."""
+
+import torch
+from torch import Tensor
+
+from g2g.ops import checks, registration
+from g2g_kernels import dropout, label_sets
+from g2g_kernels.arguments import check_labels
+from g2g_kernels.call import Tables
+from g2g_kernels.graph import RelationGraph
+from g2g_kernels.layout import UNCHECKED, Layout, from_labels
+
+
+def relation_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    relations: RelationGraph | Tensor | None = None,
+    rel_key: Tensor | None = None,
+    rel_query: Tensor | None = None,
+    rel_value: Tensor | None = None,
+    *,
+    rel_bias: Tensor | None = None,
+    rel_gate: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    window: int | None = None,
+    segments: Tensor | None = None,
+    backend: str = "auto",
+) -> Tensor:
+    """Attention over a labelled graph, with no n x n x d tensor. For the label r of the pair (i, j):
+
+        score[i,j] = scale * (q[i] . (rel_gate[r] * k[j]) + q[i] . rel_key[r] + rel_query[r] . k[j])
+                     + rel_bias[r] + attn_mask[i,j]
+        out[i]     = sum over j of dropout(softmax(score[i]))[j] * (v[j] + rel_value[r])
+
+    A table that is not given drops its term. With no relations, tables, window or segments this is
+    `torch.nn.functional.scaled_dot_product_attention` (SDPA).
+
+    Args:
+        query: [B, H, Nq, D].
+        key: [B, Hkv, Nk, D].
+        value: [B, Hkv, Nk, Dv].
+        relations: a `RelationGraph`, or integer labels [B, Nq, Nk] or [Nq, Nk], which are converted on
+            every call. Label 0 means no relation, and uses row 0 of each table.
+        rel_key, rel_query, rel_gate: [L, D], or [H, L, D] for one table per head.
+        rel_value: [L, Dv] or [H, L, Dv].
+        rel_bias: [L] or [H, L]. Any table may be float32 while the inputs are half precision.
+        attn_mask, dropout_p, is_causal, scale, enable_gqa: as in SDPA. The mask and causality may be
+            combined, and hide edges too.
+        window: j is near i only if |i - j| <= window.
+        segments: integer ids [B, N] that do not decrease; j is near i only within one segment.
+            A pair is visible when it is near or has a label other than 0.
+        backend: "auto" takes the fastest that can run the call. "cpu", "triton", "cuda" and "torch"
+            raise an error if they cannot.
+
+    Returns:
+        [B, H, Nq, Dv]. A query that sees no key gives zeros, and passes back zero gradients.
+    """
+    checks.check_options(dropout_p, backend)
+    for name, tensor in (("query", query), ("key", key), ("value", value)):
+        checks.check_floats(name, tensor)
+    device_type = query.device.type
+    autocast = device_type != "meta" and torch.is_autocast_enabled(device_type)
+    if autocast:
+        dtype = torch.get_autocast_dtype(device_type)
+        query, key, value = (x if x.dtype == torch.float64 else x.to(dtype) for x in (query, key, value))
+    query, key, value = checks.broadcast_inputs(query, key, value, enable_gqa)
+    tables = Tables(rel_key, rel_query, rel_value, rel_bias, rel_gate)
+    checks.check_tables(tables, query, value, autocast)
+    if attn_mask is not None:
+        checks.check_mask(attn_mask, query, key, autocast)
+    if window is not None or segments is not None:
+        checks.check_locality(window, segments, query, key)
+
+    layout = None
+    if isinstance(relations, RelationGraph):
+        layout = relations._layout
+        checks.check_graph(layout.shape, layout.device, query, key)
+        if relations._label_sets is not None:
+            tables = _with_label_sets(tables, relations._label_sets, layout.max_label)
+    elif relations is not None:
+        check_labels("relations", relations)
+        labels = relations if relations.dim() == 3 else relations[None]
+        checks.check_graph(labels.shape, labels.device, query, key)
+        layout = _layout_of(labels)
+
+    seed = dropout.draw_seed(query.device) if dropout_p > 0 else None
+    return registration.attend(
+        query,
+        key,
+        value,
+        tables,
+        attn_mask,
+        segments,
+        seed,
+        layout,
+        window,
+        is_causal,
+        scale,
+        dropout_p,
+        backend,
+    )
+
+
+def _layout_of(labels: Tensor) -> Layout:
+    if torch.compiler.is_compiling() or labels.is_meta:  # The layout depends on values: leave it to the op.
+        return Layout(
+            (labels.shape[0], labels.shape[1], labels.shape[2]), UNCHECKED, UNCHECKED, matrix=labels
+        )
+    return from_labels(labels, copy=False)
+
+
+def _with_label_sets(tables: Tables, sets: Tensor, max_id: int) -> Tables:
+    first_id = max_id + 1 - sets.shape[0]
+    extended = []
+    for name, table in zip(checks.TABLE_NAMES, tables, strict=True):
+        if table is not None:
+            label_dim = -1 if name == "rel_bias" else -2
+            checks.check_label_fits(first_id - 1, name, table.shape[label_dim])
+            table = label_sets.extend_table(table, sets, first_id, label_dim, float(name == "rel_gate"))
+        extended.append(table)
+    return Tables(*extended)

@@ -1,0 +1,44 @@
+"""The back ends, and the choice between them."""
+
+import functools
+import importlib
+import warnings
+
+import torch
+
+from g2g_kernels.call import Backend
+
+_MODULES = {"cpu": "g2g_kernels.cpu", "torch": "g2g_kernels.chunked"}
+_FASTEST_FIRST = {"cpu": ()}  # by device type; "torch" is everyone's last resort
+
+NAMES = tuple(_MODULES)
+
+
+@functools.cache
+def load(name: str) -> Backend:
+    return importlib.import_module(_MODULES[name])
+
+
+def choose(name: str, device: torch.device, dtype: torch.dtype, head_size: int, mask_needs_grad: bool) -> str:
+    """Resolves "auto". A named back end is returned only if it can run the call."""
+    if name != "auto":
+        reason = load(name).why_not(device, dtype, head_size)
+        if reason is None and mask_needs_grad and name != "torch":
+            reason = 'attn_mask needs a gradient, which only backend="torch" computes'
+        if reason is not None:
+            raise RuntimeError(f'backend="{name}" cannot run this call: {reason}')
+        return name
+    if mask_needs_grad or dtype == torch.float64:
+        return "torch"
+    reason = None
+    for candidate in _FASTEST_FIRST.get(device.type, ()):
+        if (reason := load(candidate).why_not(device, dtype, head_size)) is None:
+            return candidate
+    if reason is not None:
+        _warn_once(f'g2g is using the slow "torch" back end, since "{candidate}" cannot run: {reason}')
+    return "torch"
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

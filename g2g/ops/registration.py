@@ -1,0 +1,196 @@
+"""The torch.library ops: schemas, shapes, autograd, and the hand-over to a back end.
+
+`torch.library.custom_op` would be shorter, but its first call imports the compiler, at 150 MiB.
+Both ops take the same flat arguments; backward takes grad_out, out and stats before them.
+"""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from g2g.ops import backends, checks
+from g2g_kernels.call import Backend, Call, Gradients, Tables
+from g2g_kernels.layout import UNCHECKED, Layout, from_labels
+
+_LAYOUT_TENSORS = [field.name for field in dataclasses.fields(Layout) if field.default is None]
+_OPTIONAL_TENSORS = [*checks.TABLE_NAMES, "mask", "segments", "seed", *_LAYOUT_TENSORS]
+_NUM_TENSORS = 3 + len(_OPTIONAL_TENSORS)
+_NUM_DIFFERENTIABLE = 9  # query, key, value, the tables and the mask
+_ARGUMENTS = (
+    f"Tensor query, Tensor key, Tensor value, {', '.join(f'Tensor? {name}' for name in _OPTIONAL_TENSORS)}, "
+    "SymInt num_graphs, SymInt num_edges, SymInt max_label, SymInt? window, bool is_causal, float? scale, "
+    "float dropout_p, str backend, bool mask_needs_grad"
+)
+_NO_GRAPH = (*[None] * len(_LAYOUT_TENSORS), 0, 0, 0)
+
+torch.library.define("g2g::relation_attention", f"({_ARGUMENTS}) -> (Tensor, Tensor)")
+torch.library.define(
+    "g2g::relation_attention_backward",
+    f"(Tensor grad_out, Tensor out, Tensor stats, {_ARGUMENTS}) -> Tensor[]",
+)
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    tables: Tables,
+    mask: Tensor | None,
+    segments: Tensor | None,
+    seed: Tensor | None,
+    layout: Layout | None,
+    *options: Any,
+) -> Tensor:
+    """Flattens checked arguments for the op. `options` are window, is_causal, scale, dropout_p and backend."""
+    graph = (
+        _NO_GRAPH
+        if layout is None
+        else (*layout.tensors, layout.shape[0], layout.num_edges, layout.max_label)
+    )
+    mask_needs_grad = mask is not None and mask.requires_grad and torch.is_grad_enabled()
+    return torch.ops.g2g.relation_attention.default(
+        query, key, value, *tables, mask, segments, seed, *graph, *options, mask_needs_grad
+    )[0]
+
+
+def _forward(*args: Any) -> tuple[Tensor, Tensor]:
+    out, stats = _allocate_outputs(*args)
+    backend, call = _prepare(*args)
+    if out.numel() and call.key.numel():
+        backend.forward(call, out, stats)
+        return out, stats
+    return out.zero_(), stats.zero_()
+
+
+def _backward(grad_out: Tensor, out: Tensor, stats: Tensor, *args: Any) -> list[Tensor]:
+    backend, call = _prepare(*args)
+    query, key, value = (_empty_like_heads(x, x.shape[3]) for x in args[:3])
+    tables = Tables(*(None if table is None else torch.zeros_like(table) for table in call.tables))
+    mask = stats.new_zeros(call.mask.shape) if args[-1] and call.mask is not None else None
+    if out.numel() and call.key.numel():
+        grads = Gradients(query, key, value, tables, mask)
+        backend.backward(call, _unit_stride(out), stats.contiguous(), _unit_stride(grad_out), grads)
+    else:
+        query, key, value = query.zero_(), key.zero_(), value.zero_()
+    given = zip((*tables, mask), args[3:_NUM_DIFFERENTIABLE], strict=True)
+    return [query, key, value, *(grad.view(x.shape).to(x.dtype) for grad, x in given if grad is not None)]
+
+
+def _allocate_outputs(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    stats = query.new_empty((*query.shape[:3], 2), dtype=_sum_dtype(query))
+    return _empty_like_heads(query, value.shape[3]), stats
+
+
+def _allocate_gradients(grad_out: Tensor, out: Tensor, stats: Tensor, *args: Any) -> list[Tensor]:
+    inputs = [x for x in _differentiable(args) if x is not None]
+    return [_empty_like_heads(x, x.shape[3]) for x in inputs[:3]] + [x.new_empty(x.shape) for x in inputs[3:]]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*output, *inputs[:_NUM_TENSORS])
+    ctx.options = inputs[_NUM_TENSORS:]
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+@once_differentiable
+def _differentiate(ctx: Any, grad_out: Tensor | None, _: Tensor | None) -> tuple[Tensor | None, ...]:
+    out, stats, *tensors = ctx.saved_tensors
+    args = (*tensors, *ctx.options)
+    if grad_out is None:
+        return (None,) * len(args)
+    computed = iter(torch.ops.g2g.relation_attention_backward.default(grad_out, out, stats, *args))
+    grads = [None if x is None else next(computed) for x in _differentiable(args)]
+    return (*grads, *[None] * (len(args) - len(grads)))
+
+
+def _differentiable(args: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
+    return args[: _NUM_DIFFERENTIABLE if args[-1] else _NUM_DIFFERENTIABLE - 1]
+
+
+def _prepare(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Backend, Call]:
+    """Makes the checks that need values, and brings the arguments into the one form that back ends take."""
+    mask, segments, seed, *graph_tensors = args[5 : _NUM_TENSORS - 3]
+    num_graphs, num_edges, max_label, window, is_causal, scale, dropout_p, name, mask_needs_grad = args[-9:]
+    _, _, num_queries, size = query.shape
+    name = backends.choose(name, query.device, query.dtype, max(size, value.shape[3]), mask_needs_grad)
+
+    graph = Layout((num_graphs, num_queries, key.shape[2]), num_edges, max_label, *graph_tensors)
+    if max_label == UNCHECKED and graph.matrix is not None:
+        graph = from_labels(graph.matrix, copy=False)
+    tables = []
+    for table_name, table in zip(checks.TABLE_NAMES, args, strict=False):
+        if table is not None:
+            table = table.unsqueeze(-1) if table_name == "rel_bias" else table
+            table = (table if table.dim() == 3 else table.unsqueeze(0)).to(_sum_dtype(query)).contiguous()
+            checks.check_label_fits(graph.max_label, table_name, table.shape[1])
+        tables.append(table)
+    if Tables(*tables).gate is not None:
+        graph = graph.as_edge_list()
+    if window is not None and window >= num_queries - 1:
+        window = None
+    has_effect = window is not None or segments is not None or any(table is not None for table in tables)
+
+    return backends.load(name), Call(
+        query=_unit_stride(query),
+        key=_unit_stride(key),
+        value=_unit_stride(value),
+        tables=Tables(*tables),
+        graph=graph if graph.num_edges and has_effect else None,
+        mask=None if mask is None else _compact_mask(mask, mask_needs_grad),
+        segments=None if segments is None else _checked_segments(segments),
+        window=window,
+        is_causal=is_causal,
+        scale=size**-0.5 if scale is None else scale,
+        dropout_p=dropout_p,
+        seed=seed,
+    )
+
+
+def _compact_mask(mask: Tensor, needs_grad: bool) -> Tensor:
+    """Four dimensions, with those that the caller expanded back at size 1."""
+    shape, strides = [*[1] * (4 - mask.dim()), *mask.shape], [*[0] * (4 - mask.dim()), *mask.stride()]
+    if not needs_grad:
+        shape = [size if stride else min(size, 1) for size, stride in zip(shape, strides, strict=True)]
+    return mask.as_strided(shape, strides)
+
+
+def _checked_segments(segments: Tensor) -> Tensor:
+    segments = segments.long().contiguous()
+    falls = segments[:, 1:] < segments[:, :-1]
+    message = "segments: expected ids that do not decrease along a sequence"
+    if segments.is_cuda:  # Reading the answer would make the host wait for the device.
+        torch._assert_async(~falls.any(), message)
+    elif falls.any():
+        item, position = falls.nonzero()[0].tolist()
+        before, after = segments[item, position : position + 2].tolist()
+        raise ValueError(f"{message}, got {after} after {before} at [{item}, {position + 1}]")
+    return segments
+
+
+def _sum_dtype(query: Tensor) -> torch.dtype:
+    return torch.float64 if query.dtype == torch.float64 else torch.float32
+
+
+def _unit_stride(x: Tensor) -> Tensor:
+    return x if x.stride(3) == 1 else x.clone(memory_format=torch.contiguous_format)
+
+
+def _empty_like_heads(x: Tensor, width: int) -> Tensor:
+    """[B, H, N, width], stored token by token if x is, so that merging the heads afterwards copies nothing."""
+    batch, heads, length, _ = x.shape
+    if x.stride(1) < x.stride(2):
+        return x.new_empty_strided(
+            (batch, heads, length, width), (length * heads * width, width, heads * width, 1)
+        )
+    return x.new_empty((batch, heads, length, width))
+
+
+torch.library.impl("g2g::relation_attention", "default", _forward)
+torch.library.impl("g2g::relation_attention_backward", "default", _backward)
+torch.library.register_fake("g2g::relation_attention", _allocate_outputs)
+torch.library.register_fake("g2g::relation_attention_backward", _allocate_gradients)
+torch.library.register_autograd("g2g::relation_attention", _differentiate, setup_context=_save)

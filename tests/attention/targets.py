@@ -1,0 +1,53 @@
+"""Everything that can run the operation on this machine. The shared suite runs once for each."""
+
+from dataclasses import dataclass, field
+
+import torch
+
+from g2g.diagnostics import accuracy
+from g2g.diagnostics.problems import random_problem
+from g2g.ops import RelationGraph, relation_attention
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    backend: str
+    device: str = "cpu"
+    environment: dict = field(default_factory=dict)
+    random_cases: int = 60  # fewer where a call is slow
+
+    def problem(self, **options):
+        return random_problem(device=self.device, **options)
+
+    def attend(self, *args, **kwargs):
+        return relation_attention(*args, **kwargs, backend=self.backend)
+
+    def run(self, problem, grad_out=None):
+        return accuracy.run(self.attend, problem, grad_out)
+
+    def check(self, problem):
+        assert_agrees(accuracy.compare(self.attend, problem))
+
+
+def available():
+    targets = [Target("torch", "torch")]
+    if torch.cuda.is_available():
+        targets.append(Target("torch-gpu", "torch", "cuda"))
+    return targets
+
+
+def assert_agrees(agreements):
+    assert not {name: agreement for name, agreement in agreements.items() if not agreement.holds}
+
+
+def assert_same(results, others, exact=False):
+    """For two runs of one back end, which may differ by the order of a sum."""
+    assert results.keys() == others.keys()
+    torch.testing.assert_close(results, others, **({"rtol": 0, "atol": 0} if exact else {}))
+
+
+def in_layout(problem, layout):
+    """The problem with its graph forced into an "edge_list" or a "matrix", whatever its density."""
+    chosen = RelationGraph.from_dense(problem["relations"])._layout
+    return problem | {"relations": RelationGraph(getattr(chosen, f"as_{layout}")())}
