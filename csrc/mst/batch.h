@@ -2,13 +2,11 @@
 #pragma once
 
 #include <atomic>
-#include <cmath>
 #include <optional>
-#include <stdexcept>
-#include <string>
 
 #include "common/parallel.h"
 #include "mst/contraction.h"
+#include "mst/errors.h"
 #include "mst/greedy.h"
 
 namespace g2g::mst {
@@ -24,25 +22,6 @@ struct Batch {
 
   int64_t length(int64_t index) const { return lengths ? lengths[index] : nodes; }
 };
-
-struct SentenceError : std::invalid_argument {
-  SentenceError(int64_t index, const std::string& cause)
-      : invalid_argument("sentence " + std::to_string(index) + ": " + cause), index(index) {}
-  int64_t index;
-};
-
-template <class Score>
-[[gnu::cold, gnu::noinline]] std::string describe_bad_score(const Sentence<Score> sentence) {
-  for (int word = 1; word <= sentence.words; ++word) {
-    for (int head = 0; head <= sentence.words; ++head) {
-      const Score score = sentence.row(word)[head];
-      if (head == word || score < kInf) continue;
-      return "the score of head " + std::to_string(head) + " for word " + std::to_string(word) + " is " +
-             (std::isnan(score) ? "NaN" : "+inf") + "; scores must be finite, or -inf to forbid an arc";
-    }
-  }
-  return "its scores changed while they were being decoded";
-}
 
 // One thread's working memory, reused for every sentence that it decodes.
 template <class Score>
@@ -64,22 +43,16 @@ class Worker {
     int64_t* heads = batch_.heads + index * batch_.nodes;
     std::fill_n(heads, batch_.nodes, -1);
 
-    if (!greedy_.template scan<kVectorBytes / sizeof(Score)>(sentence)) {
-      throw SentenceError(index, describe_bad_score(sentence));
-    }
-    if (greedy_.attach(sentence, batch_.single_root, heads)) return;
+    if (!greedy_.template scan<kVectorBytes / sizeof(Score)>(sentence)) throw_bad_score(index, sentence);
+    const bool too_many_roots = greedy_.attach(sentence, heads) > 1 && batch_.single_root;
+    if (!too_many_roots && greedy_.all_reach_root(sentence.words)) return;
 
     if (!contraction_) contraction_.emplace(longest_);
-    const auto [unreachable_word, root_arcs] = contraction_->template solve<kVectorBytes / sizeof(double)>(
-        sentence, greedy_.choices(), batch_.single_root, heads);
-    if (unreachable_word) {
-      throw SentenceError(index, "no tree is possible: every path from the root to word " +
-                                     std::to_string(unreachable_word) + " has an arc of score -inf");
-    }
-    if (batch_.single_root && root_arcs > 1) {
-      throw SentenceError(index, "no tree with a single root is possible: the arcs of score -inf force " +
-                                     std::to_string(root_arcs) + " words onto the root");
-    }
+    const RootRule rule = too_many_roots ? RootRule::kOne : batch_.single_root ? RootRule::kOnTrust : RootRule::kAny;
+    const auto [unreachable_word, root_arcs] =
+        contraction_->template solve<kVectorBytes / sizeof(double)>(sentence, greedy_.choices(), rule, heads);
+    if (unreachable_word) throw_unreachable(index, unreachable_word);
+    if (batch_.single_root && root_arcs > 1) throw_many_roots(index, root_arcs);
   }
 
   const Batch<Score> batch_;
@@ -94,11 +67,7 @@ void decode_batch(const Batch<Score>& batch, int threads, [[maybe_unused]] bool 
   int64_t longest = 1, scores = 0;
   for (int64_t index = 0; index < batch.size; ++index) {
     const int64_t length = batch.length(index);
-    if (batch.nodes == 0) throw SentenceError(index, "it has no nodes, not even the root");
-    if (length < 1 || length > batch.nodes) {
-      throw SentenceError(index, "its length counts the root and must be from 1 to " +
-                                     std::to_string(batch.nodes) + ", got " + std::to_string(length));
-    }
+    if (length < 1 || length > batch.nodes) throw_bad_length(index, length, batch.nodes);
     longest = std::max(longest, length);
     scores += length * length;
   }

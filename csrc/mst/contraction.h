@@ -7,18 +7,28 @@
 //
 // Words get *positions* in the order they are pushed. A group is then a range of positions, so there is no
 // union-find. Only rows are merged, never columns, so every pass runs along contiguous memory.
-//
-// For a single root, a group takes its root arc only when no other arc enters it. That is the limit of an
-// infinite penalty on root arcs: it finds the best of the trees with the fewest, and rounds no score away.
 #pragma once
 
 #include <bit>
 #include <memory>
+#include <optional>
 #include <type_traits>
 
 #include "mst/greedy.h"
 
 namespace g2g::mst {
+
+// When a group takes its arc from the root.
+enum class RootRule {
+  // Whenever that is its best.
+  kAny,
+  // Only when no other arc enters it. This is the limit of an infinite penalty on root arcs: it finds the best
+  // of the trees with the fewest, and rounds no score away. It contracts every word.
+  kOne,
+  // As kAny, since a parser's few cycles seldom lead to a second root. If they do, or once a quarter of the
+  // words are merged, as kOne: that bounds the work lost by starting again.
+  kOnTrust,
+};
 
 template <class Score>
 class Contraction {
@@ -39,46 +49,13 @@ class Contraction {
         scale_(0.25 / std::bit_ceil(static_cast<unsigned>(max_nodes))) {}
 
   template <int kLanes>
-  Result solve(const Sentence<Score> sentence, const Choice* choices, bool single_root, int64_t* heads) {
+  Result solve(const Sentence<Score> sentence, const Choice* choices, RootRule rule, int64_t* heads) {
     if constexpr (kLanes > 1) {
-      if (sentence.words < kLanes) return solve<kLanes / 2>(sentence, choices, single_root, heads);
+      if (sentence.words < kLanes) return solve<kLanes / 2>(sentence, choices, rule, heads);
     }
-    std::fill_n(&positions_[1], sentence.words, kUnseen);
-    int seen = 0, merged = 0, root_arcs = 0;
-    const auto group_of = [&](int word) {
-      positions_[word] = seen;
-      arcs_[seen] = {word, choices[word].head};
-      const RootArc root{word, widen(sentence.row(word)[0]), 0};
-      return Group{seen++, widen(choices[word].score), root, nullptr};
-    };
-
-    for (int start = 1; start <= sentence.words; ++start) {
-      if (positions_[start] != kUnseen) continue;
-      const int rooted = seen;  // Earlier positions hang from the root.
-      Group* top = path_.data();
-      *top = group_of(start);
-      rows_in_use_ = 0;
-      while (true) {
-        if (single_root ? top->gain == -kInf : top->root.score - top->root.displaced >= top->gain) {
-          if (top->root.score == -kInf) return {top->root.dependent, root_arcs};
-          arcs_[top->first] = {top->root.dependent, 0};
-          ++root_arcs;
-          break;
-        }
-        const int head = arcs_[top->first].head, position = positions_[head];
-        if (position < rooted) break;
-        if (position == kUnseen) *++top = group_of(head);
-        for (; position < top->first; --top) {
-          Group& lower = top[-1];
-          merges_[merged++] = {lower.first, top->first, arcs_[lower.first]};
-          merge<kLanes>(sentence, lower, *top, /*closes_cycle=*/position >= lower.first);
-        }
-      }
+    for (;; rule = RootRule::kOne) {
+      if (const auto result = attempt<kLanes>(sentence, choices, rule, heads)) return *result;
     }
-
-    while (merged > 0) undo(merges_[--merged]);
-    for (int position = 0; position < seen; ++position) heads[arcs_[position].dependent] = arcs_[position].head;
-    return {0, root_arcs};
   }
 
  private:
@@ -123,6 +100,52 @@ class Contraction {
   }
   double widen(Score score) const { return shrink(static_cast<double>(score)); }
 
+  // Nothing if trust was misplaced.
+  template <int kLanes>
+  std::optional<Result> attempt(const Sentence<Score> sentence, const Choice* choices, RootRule rule, int64_t* heads) {
+    std::fill_n(positions_.data() + 1, sentence.words, kUnseen);
+    int seen = 0, merged = 0, root_arcs = 0;
+    const auto group_of = [&](int word) {
+      positions_[word] = seen;
+      arcs_[seen] = {word, choices[word].head};
+      const RootArc root{word, widen(sentence.row(word)[0]), 0};
+      return Group{seen++, widen(choices[word].score), root, nullptr};
+    };
+
+    for (int start = 1; start <= sentence.words; ++start) {
+      if (positions_[start] != kUnseen) continue;
+      const int rooted = seen;  // Earlier positions hang from the root.
+      Group* top = path_.data();
+      *top = group_of(start);
+      rows_in_use_ = 0;
+      while (true) {
+        if (rule == RootRule::kOnTrust && merged > sentence.words / 4 + 2) {
+          if (root_arcs > 0) return std::nullopt;
+          rule = RootRule::kOne;  // Until a root arc is taken, the rules agree.
+        }
+        const RootArc& root = top->root;
+        if (rule == RootRule::kOne ? top->gain == -kInf : root.score - root.displaced >= top->gain) {
+          if (root.score == -kInf) return Result{root.dependent, root_arcs};
+          if (++root_arcs > 1 && rule == RootRule::kOnTrust) return std::nullopt;
+          arcs_[top->first] = {root.dependent, 0};
+          break;
+        }
+        const int head = arcs_[top->first].head, position = positions_[head];
+        if (position < rooted) break;
+        if (position == kUnseen) *++top = group_of(head);
+        for (; position < top->first; --top) {
+          Group& lower = top[-1];
+          merges_[merged++] = {lower.first, top->first, arcs_[lower.first]};
+          merge<kLanes>(sentence, lower, *top, /*closes_cycle=*/position >= lower.first);
+        }
+      }
+    }
+
+    while (merged > 0) undo(merges_[--merged]);
+    for (int position = 0; position < seen; ++position) heads[arcs_[position].dependent] = arcs_[position].head;
+    return Result{0, root_arcs};
+  }
+
   // Makes `lower` the union of the two groups at the top of the path.
   template <int kLanes>
   void merge(const Sentence<Score> sentence, Group& lower, const Group& upper, bool closes_cycle) {
@@ -143,7 +166,8 @@ class Contraction {
       const Score* scores = sentence.row(group.root.dependent);
       const V word = splat<double, kLanes>(numbers[group.root.dependent]);
       return use([=, this](int64_t first_head, int64_t, V heads) {
-        const V gains = shrink(__builtin_convertvector(load<kLanes>(scores + first_head), V)) - displaced;
+        prefetch_ahead(scores + first_head);
+        const V gains = shrink(load_as_double<kLanes>(scores + first_head)) - displaced;
         return Entries<kLanes>{heads == word ? inf : gains, word};
       });
     };

@@ -34,6 +34,7 @@ class Greedy {
       const V itself = splat<Score, kLanes>(numbers_[word]);
       Argmax<Score, kLanes> best;
       sentence.template for_each_vector<kLanes>([&](int64_t first_head, int64_t) {
+        prefetch_ahead(row + first_head);
         const V heads = load<kLanes>(&numbers_[first_head]);
         const V scores = heads == itself ? -inf : load<kLanes>(row + first_head);
         valid &= scores < inf;
@@ -46,24 +47,21 @@ class Greedy {
     return reduce<kLanes>(valid, [](auto a, auto b) { return a & b; })[0];
   }
 
-  // Gives each word its choice, or the root where that is no worse. True if the result is a tree.
-  bool attach(const Sentence<Score> sentence, bool single_root, int64_t* heads) {
+  // Gives each word its choice, or the root where that is no worse. Returns the number of root arcs.
+  int attach(const Sentence<Score> sentence, int64_t* heads) {
     int root_arcs = 0;
-    bool permitted = true;
     for (int word = 1; word <= sentence.words; ++word) {
       const Score from_root = sentence.row(word)[0];
       const bool to_root = from_root >= choices_[word].score;
       root_arcs += to_root;
-      permitted &= std::max(from_root, choices_[word].score) > -kInf;
       heads[word] = ancestors_[word] = choices_[word].head * !to_root;
+      if (std::max(from_root, choices_[word].score) == -kInf) ancestors_[word] = word;
     }
-    return permitted && !(single_root && root_arcs > 1) && all_reach_root(sentence.words);
+    return root_arcs;
   }
 
-  const Choice* choices() const { return choices_.data(); }
-
- private:
-  // Pointer doubling: more steps than following each chain, but no branch that depends on the tree.
+  // Whether the attached heads are a tree. Pointer doubling takes more steps than following each chain, but
+  // has no branch to mispredict at every word.
   bool all_reach_root(unsigned words) {
     for (int round = std::bit_width(words); round >= 0; --round) {
       int stragglers = 0;
@@ -73,9 +71,12 @@ class Greedy {
     return false;
   }
 
+  const Choice* choices() const { return choices_.data(); }
+
+ private:
   std::vector<Score> numbers_;
   std::vector<Choice> choices_;
-  std::vector<int> ancestors_;  // The root is its own.
+  std::vector<int> ancestors_;  // The root is its own, and so is a word with no permitted head.
 };
 
 }  // namespace g2g::mst

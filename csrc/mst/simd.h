@@ -1,6 +1,7 @@
 // Vectors of any width, on the GCC and Clang extension that every instruction set supports.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <limits>
 #include <utility>
@@ -19,14 +20,35 @@ Vec<T, kLanes> load(const T* from) {
   return lanes;
 }
 
+// The hardware prefetcher stops at every page, which starves a pass over a matrix that is not in cache.
+inline void prefetch_ahead(const void* address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 2048));
+}
+
 template <class T, class V>
 void store(T* to, V lanes) {
   std::memcpy(to, &lanes, sizeof lanes);
 }
 
+// Lane i of the result is lanes[i & kKeep ^ kFlip].
+template <int kLanes, int kKeep, int kFlip, class V>
+V shuffle(V lanes) {
+  return [&]<int... i>(std::integer_sequence<int, i...>) {
+    return __builtin_shufflevector(lanes, lanes, ((i & kKeep) ^ kFlip)...);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
 template <class T, int kLanes>
 Vec<T, kLanes> splat(T value) {
-  return value - Vec<T, kLanes>{};
+  return shuffle<kLanes, 0, 0>(Vec<T, kLanes>{value});
+}
+
+// GCC makes one instruction of this, and four of __builtin_convertvector.
+template <int kLanes, class T>
+Vec<double, kLanes> load_as_double(const T* from) {
+  return [&]<int... i>(std::integer_sequence<int, i...>) {
+    return Vec<double, kLanes>{from[i]...};
+  }(std::make_integer_sequence<int, kLanes>{});
 }
 
 // Every lane of the result holds all lanes of the input, combined.
@@ -35,10 +57,7 @@ V reduce(V lanes, Combine combine) {
   if constexpr (kDistance == 0) {
     return lanes;
   } else {
-    const V partners = [&]<int... i>(std::integer_sequence<int, i...>) {
-      return __builtin_shufflevector(lanes, lanes, (i ^ kDistance)...);
-    }(std::make_integer_sequence<int, kLanes>{});
-    return reduce<kLanes, kDistance / 2>(combine(lanes, partners), combine);
+    return reduce<kLanes, kDistance / 2>(combine(lanes, shuffle<kLanes, -1, kDistance>(lanes)), combine);
   }
 }
 
