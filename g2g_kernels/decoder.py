@@ -9,17 +9,14 @@ _NATIVE_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def decode(
-    scores: np.ndarray, lengths: np.ndarray | None, single_root: bool, *, portable: bool = False
+    scores: np.ndarray, lengths: list[int] | None, single_root: bool, *, portable: bool = False
 ) -> np.ndarray:
-    """Heads [B, N] from float scores [B, N, N] and integer lengths [B].
+    """Heads [B, N] from float scores [B, N, N] and B lengths.
 
     `portable` runs the code for processors without AVX2, which gives the same trees.
     """
     if not _readable_in_place(scores):
         scores = np.array(scores, np.float32 if scores.itemsize <= 4 else np.float64, order="C")
-    if lengths is not None:
-        # Always a copy: another thread could change a length after it is checked.
-        lengths = np.array(lengths, np.int64)
     return native.load("_mst").decode(scores, lengths, single_root, torch.get_num_threads(), portable)
 
 

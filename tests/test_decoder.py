@@ -111,7 +111,7 @@ def test_matches_networkx_at_lengths_around_the_vector_width(single_root, nodes)
 def test_portable_code_gives_the_same_trees(single_root, dtype):
     rng = np.random.default_rng(0)
     scores = rng.integers(rng.integers(2, 50, (400, 1, 1)), size=(400, 40, 40)).astype(dtype)
-    lengths = np.arange(400) % 40 + 1
+    lengths = [*range(1, 41)] * 10
     portable = decoder.decode(scores, lengths, single_root, portable=True)
     np.testing.assert_array_equal(portable, chu_liu_edmonds(scores, lengths, single_root=single_root))
 
@@ -185,6 +185,21 @@ def test_a_contraction_per_word_needs_no_stack(single_root):
         threading.stack_size(usual_size)
     thread.join()
     np.testing.assert_array_equal(results[0], np.arange(-1, 3000))
+
+
+@pytest.mark.parametrize("cycles", [1, 3, 12])
+def test_cycles_that_hide_a_second_root(cycles):
+    """The best heads have one root, and the others show only once the cycles are contracted."""
+    rng = np.random.default_rng(cycles)
+    scores = rng.integers(100, size=(26, 26)).astype(np.float32)
+    scores[:, 0] += 200
+    scores[2:, 1] += 400 * (np.arange(2, 26) > 2 * cycles + 1)
+    pairs = np.arange(2, 2 * cycles + 2)
+    scores[pairs, pairs ^ 1] += 400
+    assert (chu_liu_edmonds(scores, single_root=False) == 0).sum() == 1 + cycles
+    heads = chu_liu_edmonds(scores)
+    assert is_tree(heads, single_root=True)
+    assert total(scores, heads) == networkx_total(scores, single_root=True)
 
 
 def test_many_cycles_open_at_once():

@@ -21,6 +21,9 @@ struct Batch {
   bool single_root;
 
   int64_t length(int64_t index) const { return lengths ? lengths[index] : nodes; }
+  Sentence<Score> sentence(int64_t index) const {
+    return {scores + index * sentence_stride, row_stride, static_cast<int>(length(index) - 1)};
+  }
 };
 
 // One thread's working memory, reused for every sentence that it decodes.
@@ -29,7 +32,8 @@ class Worker {
  public:
   Worker(const Batch<Score>& batch, int longest) : batch_(batch), longest_(longest), greedy_(longest) {}
 
-  // Flattening compiles the whole algorithm into each of these, for that instruction set.
+  // Flattening compiles the whole algorithm into each of these, for that instruction set. Clang flattens one
+  // level only, hence always_inline on the functions that hold the loops.
   [[gnu::flatten]] void decode_portable(int64_t index) { decode<16>(index); }
 #ifdef __x86_64__
   [[gnu::flatten, gnu::target("avx2")]] void decode_avx2(int64_t index) { decode<32>(index); }
@@ -38,8 +42,7 @@ class Worker {
  private:
   template <int kVectorBytes>
   void decode(int64_t index) {
-    const Sentence<Score> sentence{batch_.scores + index * batch_.sentence_stride, batch_.row_stride,
-                                   static_cast<int>(batch_.length(index) - 1)};
+    const Sentence<Score> sentence = batch_.sentence(index);
     int64_t* heads = batch_.heads + index * batch_.nodes;
     std::fill_n(heads, batch_.nodes, -1);
 
@@ -48,7 +51,9 @@ class Worker {
     if (!too_many_roots && greedy_.all_reach_root(sentence.words)) return;
 
     if (!contraction_) contraction_.emplace(longest_);
-    const RootRule rule = too_many_roots ? RootRule::kOne : batch_.single_root ? RootRule::kOnTrust : RootRule::kAny;
+    const RootRule rule = too_many_roots       ? RootRule::kOne
+                          : batch_.single_root ? RootRule::kOnTrust
+                                               : RootRule::kAny;
     const auto [unreachable_word, root_arcs] =
         contraction_->template solve<kVectorBytes / sizeof(double)>(sentence, greedy_.choices(), rule, heads);
     if (unreachable_word) throw_unreachable(index, unreachable_word);
@@ -78,7 +83,8 @@ void decode_batch(const Batch<Score>& batch, int threads, [[maybe_unused]] bool 
 #endif
 
   constexpr int64_t kScoresPerThread = 8192;  // Fewer take less time than waking a thread.
-  const int workers = std::max<int64_t>(1, std::min<int64_t>({threads, batch.size, scores / kScoresPerThread}));
+  const int workers =
+      std::max<int64_t>(1, std::min<int64_t>({threads, batch.size, scores / kScoresPerThread}));
   const int64_t share = std::max<int64_t>(1, batch.size / (8 * workers));
   std::atomic<int64_t> next = 0;
   std::vector<std::optional<SentenceError>> errors(workers);
@@ -86,7 +92,8 @@ void decode_batch(const Batch<Score>& batch, int threads, [[maybe_unused]] bool 
     Worker<Score> worker(batch, longest);
     try {
       for (int64_t first; (first = next.fetch_add(share)) < batch.size;) {
-        for (int64_t index = first; index < std::min(first + share, batch.size); ++index) (worker.*decode)(index);
+        for (int64_t index = first; index < std::min(first + share, batch.size); ++index)
+          (worker.*decode)(index);
       }
     } catch (const SentenceError& error) {
       errors[id] = error;
@@ -94,7 +101,8 @@ void decode_batch(const Batch<Score>& batch, int threads, [[maybe_unused]] bool 
   });
 
   // Shares go out in order, so some worker has met the first bad sentence.
-  const auto first = std::ranges::min_element(errors, {}, [&](auto& error) { return error ? error->index : batch.size; });
+  const auto first =
+      std::ranges::min_element(errors, {}, [&](auto& error) { return error ? error->index : batch.size; });
   if (*first) throw **first;
 }
 

@@ -1,9 +1,9 @@
 // Chu-Liu-Edmonds in O(n^2), by growing a path and contracting the cycles that close on it.
 //
-// A *group* is a word or a contracted cycle. The path is a stack of groups, each headed by a word of the next.
-// The top group takes its best entering arc. If the head is a new word, that is pushed. If it is on the path,
-// the groups from there up are a cycle and are merged, two at a time. Otherwise it already hangs from the root,
-// and now the whole path does. Undoing the merges in reverse leaves one arc per word.
+// A *group* is a word or a contracted cycle. The path is a stack of groups, each headed by a word of the
+// next. The top group takes its best entering arc. If the head is a new word, that is pushed. If it is on the
+// path, the groups from there up are a cycle and are merged, two at a time. Otherwise it already hangs from
+// the root, and now the whole path does. Undoing the merges in reverse leaves one arc per word.
 //
 // Words get *positions* in the order they are pushed. A group is then a range of positions, so there is no
 // union-find. Only rows are merged, never columns, so every pass runs along contiguous memory.
@@ -22,7 +22,8 @@ namespace g2g::mst {
 enum class RootRule {
   // Whenever that is its best.
   kAny,
-  // Only when no other arc enters it. This is the limit of an infinite penalty on root arcs: it finds the best
+  // Only when no other arc enters it. This is the limit of an infinite penalty on root arcs: it finds the
+  // best
   // of the trees with the fewest, and rounds no score away. It contracts every word.
   kOne,
   // As kAny, since a parser's few cycles seldom lead to a second root. If they do, or once a quarter of the
@@ -49,7 +50,8 @@ class Contraction {
         scale_(0.25 / std::bit_ceil(static_cast<unsigned>(max_nodes))) {}
 
   template <int kLanes>
-  Result solve(const Sentence<Score> sentence, const Choice* choices, RootRule rule, int64_t* heads) {
+  [[gnu::always_inline]] Result solve(const Sentence<Score> sentence, const Choice* choices, RootRule rule,
+                                      int64_t* heads) {
     if constexpr (kLanes > 1) {
       if (sentence.words < kLanes) return solve<kLanes / 2>(sentence, choices, rule, heads);
     }
@@ -100,9 +102,10 @@ class Contraction {
   }
   double widen(Score score) const { return shrink(static_cast<double>(score)); }
 
-  // Nothing if trust was misplaced.
+  // Gives no result if kOnTrust has to start again.
   template <int kLanes>
-  std::optional<Result> attempt(const Sentence<Score> sentence, const Choice* choices, RootRule rule, int64_t* heads) {
+  [[gnu::always_inline]] std::optional<Result> attempt(const Sentence<Score> sentence, const Choice* choices,
+                                                       RootRule rule, int64_t* heads) {
     std::fill_n(positions_.data() + 1, sentence.words, kUnseen);
     int seen = 0, merged = 0, root_arcs = 0;
     const auto group_of = [&](int word) {
@@ -142,13 +145,15 @@ class Contraction {
     }
 
     while (merged > 0) undo(merges_[--merged]);
-    for (int position = 0; position < seen; ++position) heads[arcs_[position].dependent] = arcs_[position].head;
+    for (int position = 0; position < seen; ++position)
+      heads[arcs_[position].dependent] = arcs_[position].head;
     return Result{0, root_arcs};
   }
 
   // Makes `lower` the union of the two groups at the top of the path.
   template <int kLanes>
-  void merge(const Sentence<Score> sentence, Group& lower, const Group& upper, bool closes_cycle) {
+  [[gnu::always_inline]] void merge(const Sentence<Score> sentence, Group& lower, const Group& upper,
+                                    bool closes_cycle) {
     using V = Vec<double, kLanes>;
     const V inf = splat<double, kLanes>(kInf);
     const double* numbers = numbers_.data();
@@ -160,7 +165,8 @@ class Contraction {
       const V displaced = splat<double, kLanes>(group.gain);
       if (const double* own = group.row) {
         return use([=](int64_t, int64_t slot, V) {
-          return Entries<kLanes>{load<kLanes>(own + 2 * slot) - displaced, load<kLanes>(own + 2 * slot + kLanes)};
+          return Entries<kLanes>{load<kLanes>(own + 2 * slot) - displaced,
+                                 load<kLanes>(own + 2 * slot + kLanes)};
         });
       }
       const Score* scores = sentence.row(group.root.dependent);
@@ -186,10 +192,11 @@ class Contraction {
       });
     });
 
-    RootArc roots[] = {lower.root, upper.root};
-    roots[0].displaced += lower.gain;
-    roots[1].displaced += upper.gain;
-    lower.root = roots[roots[1].score - roots[0].score > roots[1].displaced - roots[0].displaced];
+    lower.root.displaced += lower.gain;
+    const double displaced = upper.root.displaced + upper.gain;
+    if (upper.root.score - lower.root.score > displaced - lower.root.displaced) {
+      lower.root = {upper.root.dependent, upper.root.score, displaced};
+    }
     lower.row = row;
 
     if (closes_cycle) {

@@ -34,15 +34,16 @@ template <class Score>
     for (int head = 0; head <= sentence.words; ++head) {
       const Score score = sentence.row(word)[head];
       if (head == word || score < kInf) continue;
-      throw_for(index, "the score of head ", head, " for word ", word, " is ", std::isnan(score) ? "NaN" : "+inf",
-                "; scores must be finite, or -inf to forbid an arc");
+      throw_for(index, "the score of head ", head, " for word ", word, " is ",
+                std::isnan(score) ? "NaN" : "+inf", "; scores must be finite, or -inf to forbid an arc");
     }
   }
   throw_for(index, "its scores changed while they were being decoded");
 }
 
 [[noreturn]] inline void throw_unreachable(int64_t index, int word) {
-  throw_for(index, "no tree is possible: every path from the root to word ", word, " has an arc of score -inf");
+  throw_for(index, "no tree is possible: every path from the root to word ", word,
+            " has an arc of score -inf");
 }
 
 [[noreturn]] inline void throw_many_roots(int64_t index, int root_arcs) {

@@ -22,7 +22,7 @@ class Greedy {
 
   // False if a score is NaN or +inf.
   template <int kLanes>
-  bool scan(const Sentence<Score> sentence) {
+  [[gnu::always_inline]] bool scan(const Sentence<Score> sentence) {
     if constexpr (kLanes > 1) {
       if (sentence.words < kLanes) return scan<kLanes / 2>(sentence);
     }
@@ -65,7 +65,8 @@ class Greedy {
   bool all_reach_root(unsigned words) {
     for (int round = std::bit_width(words); round >= 0; --round) {
       int stragglers = 0;
-      for (unsigned word = 1; word <= words; ++word) stragglers |= ancestors_[word] = ancestors_[ancestors_[word]];
+      for (unsigned word = 1; word <= words; ++word)
+        stragglers |= ancestors_[word] = ancestors_[ancestors_[word]];
       if (!stragglers) return true;
     }
     return false;

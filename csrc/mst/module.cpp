@@ -12,7 +12,8 @@ namespace {
 using Integers = py::array_t<int64_t, py::array::c_style>;
 
 template <class Score>
-Integers decode_as(const py::array& scores, const int64_t* lengths, bool single_root, int threads, bool portable) {
+Integers decode_as(const py::array& scores, const int64_t* lengths, bool single_root, int threads,
+                   bool portable) {
   constexpr py::ssize_t kItem = sizeof(Score);
   Integers heads({scores.shape(0), scores.shape(1)});
   const g2g::mst::Batch<Score> batch{
@@ -32,10 +33,10 @@ Integers decode_as(const py::array& scores, const int64_t* lengths, bool single_
   return heads;
 }
 
-Integers decode(const py::array& scores, const std::optional<py::array>& lengths, bool single_root, int threads,
-                bool portable) {
+Integers decode(const py::array& scores, const std::optional<std::vector<int64_t>>& lengths, bool single_root,
+                int threads, bool portable) {
   const auto run = scores.itemsize() == sizeof(float) ? decode_as<float> : decode_as<double>;
-  return run(scores, lengths ? static_cast<const int64_t*>(lengths->data()) : nullptr, single_root, threads, portable);
+  return run(scores, lengths ? lengths->data() : nullptr, single_root, threads, portable);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ void store(T* to, V lanes) {
   std::memcpy(to, &lanes, sizeof lanes);
 }
 
-// Lane i of the result is lanes[i & kKeep ^ kFlip].
+// Lane i of the result is lanes[(i & kKeep) ^ kFlip].
 template <int kLanes, int kKeep, int kFlip, class V>
 V shuffle(V lanes) {
   return [&]<int... i>(std::integer_sequence<int, i...>) {

@@ -40,7 +40,7 @@ def chu_liu_edmonds(scores: Array, lengths: Lengths | None = None, *, single_roo
     if matrices.ndim not in (2, 3) or matrices.shape[-1] != matrices.shape[-2]:
         raise ValueError(f"scores must have shape [B, N, N] or [N, N], got {list(matrices.shape)}")
     batch = matrices if matrices.ndim == 3 else matrices[None]
-    counts = None if lengths is None else _length_array(lengths, len(batch))
+    counts = None if lengths is None else _length_list(lengths, len(batch))
     heads = decoder.decode(batch, counts, bool(single_root))
     if matrices.ndim == 2:
         heads = heads[0]
@@ -52,8 +52,9 @@ def chu_liu_edmonds(scores: Array, lengths: Lengths | None = None, *, single_roo
 def _score_array(scores: torch.Tensor | np.ndarray) -> np.ndarray:
     if isinstance(scores, torch.Tensor):
         if scores.is_floating_point():
-            # Every narrower float fits in float32, and NumPy lacks most of them.
-            return (scores if scores.itemsize >= 4 else scores.detach().cpu().float()).numpy(force=True)
+            if scores.itemsize < 4:  # Every narrower float fits in float32, and NumPy lacks most of them.
+                scores = scores.detach().cpu().float()
+            return scores.numpy(force=True)
     elif not isinstance(scores, np.ndarray):
         raise TypeError(f"scores must be a tensor or a NumPy array, got {type(scores).__name__}")
     elif scores.dtype.kind == "f":
@@ -61,10 +62,13 @@ def _score_array(scores: torch.Tensor | np.ndarray) -> np.ndarray:
     raise TypeError(f"scores must have a float dtype, got {scores.dtype}")
 
 
-def _length_array(lengths: Lengths, sentences: int) -> np.ndarray:
-    counts = lengths.numpy(force=True) if isinstance(lengths, torch.Tensor) else np.asarray(lengths)
-    if counts.dtype.kind not in "iu" and counts.size:  # An empty list has a float dtype.
-        raise TypeError(f"lengths must be integers, got {counts.dtype}")
-    if counts.ndim > 1 or counts.size != sentences:
+def _length_list(lengths: Lengths, sentences: int) -> list[int]:
+    counts = lengths if isinstance(lengths, torch.Tensor) else np.asarray(lengths)
+    if isinstance(counts, np.ndarray) and counts.dtype.kind == "u":
+        counts = counts.astype(np.int64)  # A length that wrapped below zero is then reported as negative.
+    values: list[int] = (counts if counts.ndim else counts[None]).tolist()
+    if counts.ndim > 1 or len(values) != sentences:
         raise ValueError(f"lengths must have shape [{sentences}], one per sentence, got {list(counts.shape)}")
-    return counts.reshape(sentences)
+    if values and (type(values[0]) is not int or counts.dtype == object):
+        raise TypeError(f"lengths must be integers, got {counts.dtype}")
+    return values
