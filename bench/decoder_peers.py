@@ -1,0 +1,66 @@
+"""The decoders that are compared, each behind one interface. The peers are optional."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+
+from g2g.ops.decoding import chu_liu_edmonds
+
+BATCH_SIZE = 32
+
+# Takes matrices and converts them to a decoder's liking. Returns the call to time, which gives a list of
+# either one matrix's heads or a padded batch's.
+Prepare = Callable[[Sequence[np.ndarray]], Callable[[], list[Any]]]
+
+
+def _batches(matrices: Sequence[np.ndarray], dtype: torch.dtype) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    batches = []
+    for first in range(0, len(matrices), BATCH_SIZE):
+        group = matrices[first : first + BATCH_SIZE]
+        lengths = [len(matrix) for matrix in group]
+        padded = np.stack([np.pad(matrix, (0, max(lengths) - len(matrix))) for matrix in group])
+        batches.append((torch.from_numpy(padded).to(dtype), torch.tensor(lengths)))
+    return batches
+
+
+def _g2g(matrices: Sequence[np.ndarray], dtype: torch.dtype) -> Callable[[], list[Any]]:
+    batches = _batches(matrices, dtype)
+    return lambda: [chu_liu_edmonds(scores, lengths) for scores, lengths in batches]
+
+
+def _ufal(matrices: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
+    decode = pytest.importorskip("ufal.chu_liu_edmonds").chu_liu_edmonds
+    doubles = [matrix.astype(np.float64) for matrix in matrices]
+    return lambda: [decode(scores)[0] for scores in doubles]
+
+
+def _supar(matrices: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
+    decode = _supar_functions().chuliu_edmonds
+    copies = [torch.tensor(matrix) for matrix in matrices]  # It overwrites the diagonal and row 0.
+    return lambda: [decode(scores) for scores in copies]
+
+
+@functools.cache
+def _supar_functions() -> ModuleType:
+    """Loads the one file, past the packages' own imports, so that `pip install --no-deps` is enough."""
+    spec = importlib.util.find_spec("supar")
+    if spec is None or spec.submodule_search_locations is None:
+        pytest.skip("supar is not installed")
+    for name in "supar", "supar.utils", "supar.structs":
+        sys.modules[name] = package = ModuleType(name)
+        package.__path__ = [spec.submodule_search_locations[0] + name.removeprefix("supar").replace(".", "/")]
+    return importlib.import_module("supar.structs.fn")
+
+
+OURS: dict[str, Prepare] = {
+    "g2g float32": functools.partial(_g2g, dtype=torch.float32),
+    "g2g float64": functools.partial(_g2g, dtype=torch.float64),
+}
+PEERS: dict[str, Prepare] = {"ufal": _ufal, "supar": _supar}

@@ -1,0 +1,69 @@
+"""Score matrices for the decoder's benchmarks: float32 [nodes, nodes], dependents by heads."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bench import corpus
+
+Tree = list[int]  # per word: its head, counted from 0, and -1 for the root word
+Scorer = Callable[[Tree, np.random.Generator], np.ndarray]
+
+
+def random_scores(tree: Tree, rng: np.random.Generator) -> np.ndarray:
+    """An untrained parser: log-softmax of normal noise."""
+    return _log_softmax(_noise(tree, rng))
+
+
+def parser_like_scores(tree: Tree, rng: np.random.Generator) -> np.ndarray:
+    """A trained parser: the tree's arcs stand out, but one in 20 is also preferred reversed, as a cycle."""
+    logits = _noise(tree, rng)
+    words, heads = np.arange(1, len(logits)), np.array(tree) + 1
+    logits[words, heads] += 8
+    reversed_too = rng.random(len(words)) < 0.05
+    logits[heads[reversed_too], words[reversed_too]] += 12
+    return _log_softmax(logits)
+
+
+def peaked_scores(tree: Tree, rng: np.random.Generator) -> np.ndarray:
+    """A perfect parser: the best heads are the tree, so there is nothing to contract."""
+    logits = _noise(tree, rng)
+    logits[np.arange(1, len(logits)), np.array(tree) + 1] += 16
+    return _log_softmax(logits)
+
+
+def nested_scores(tree: Tree, rng: np.random.Generator) -> np.ndarray:
+    """A contraction per word: each prefers the one before, the first two each other, and none the root."""
+    word, head = np.ogrid[: len(tree) + 1, : len(tree) + 1]
+    scores = (-np.abs(word - head) - 0.5 * (head > word)).astype(np.float32)
+    scores[:, 0] = -2 * len(scores)
+    return scores
+
+
+SCORERS: dict[str, Scorer] = {
+    "peaked": peaked_scores,
+    "parser-like": parser_like_scores,
+    "random": random_scores,
+    "nested": nested_scores,
+}
+
+
+def sentences(kind: str) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    return [SCORERS[kind](tree, rng) for tree in corpus.sentence_heads()]
+
+
+def large_matrix(kind: str, nodes: int, seed: int = 0) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(nodes - 1)
+    tree = np.full(nodes - 1, -1)
+    tree[order[1:]] = order[rng.integers(np.arange(1, nodes - 1))]
+    return SCORERS[kind](tree.tolist(), rng)
+
+
+def _noise(tree: Tree, rng: np.random.Generator) -> np.ndarray:
+    return rng.standard_normal((len(tree) + 1, len(tree) + 1), np.float32)
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
