@@ -9,7 +9,7 @@ import torch
 from g2g_kernels.call import Backend
 
 _MODULES = {"cpu": "g2g_kernels.cpu", "torch": "g2g_kernels.chunked"}
-_FASTEST_FIRST = {"cpu": ()}  # by device type; "torch" is everyone's last resort
+_FASTEST_FIRST = {"cpu": ("cpu",)}  # by device type; "torch" is everyone's last resort
 
 NAMES = tuple(_MODULES)
 

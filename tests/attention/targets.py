@@ -7,6 +7,7 @@ import torch
 from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import random_problem
 from g2g.ops import RelationGraph, relation_attention
+from g2g_kernels import cpu
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,17 @@ class Target:
 
 def available():
     targets = [Target("torch", "torch")]
+    targets += [
+        Target(f"cpu-{isa}", "cpu", environment={cpu.ISA_VARIABLE: isa}) for isa in cpu.instruction_sets()
+    ]
     if torch.cuda.is_available():
         targets.append(Target("torch-gpu", "torch", "cuda"))
     return targets
 
 
 def assert_agrees(agreements):
-    assert not {name: agreement for name, agreement in agreements.items() if not agreement.holds}
+    failures = {name: agreement for name, agreement in agreements.items() if not agreement.holds}
+    assert not failures, failures
 
 
 def assert_same(results, others, exact=False):

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -33,8 +32,7 @@ def test_autocast_takes_mixed_dtypes(target):
 
 @pytest.mark.parametrize("as_graph", [False, True], ids=["labels", "graph"])
 def test_one_compiled_graph_trains_at_any_length(target, as_graph):
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(target.attend, fullgraph=True, dynamic=True, backend=counter)
+    compiled = torch.compile(target.attend, fullgraph=True, dynamic=True, backend="aot_eager")
     for length in (64, 77, 130):
         options = {
             "attn_mask": torch.arange(length) < length - 3,
@@ -43,8 +41,8 @@ def test_one_compiled_graph_trains_at_any_length(target, as_graph):
         problem = target.problem(batch=1, queries=length, density=0.02, window=9, **options)
         if as_graph:
             problem["relations"] = RelationGraph.from_dense(problem["relations"])
-        assert_same(accuracy.run(compiled, problem), target.run(problem))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("default" if length == 64 else "fail_on_recompile"):
+            assert_same(accuracy.run(compiled, problem), target.run(problem))
 
 
 def test_inductor_trains_at_lengths_off_the_tile_size():
@@ -59,7 +57,6 @@ def test_inductor_trains_at_lengths_off_the_tile_size():
 
 
 def test_fifty_lengths_and_graphs_compile_only_a_few_variants():
-    counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(lambda inputs: relation_attention(**inputs), fullgraph=True, backend=counter)
     for length in range(20, 70):
         problem = random_problem(queries=length, labels=100, seed=length)

@@ -1,0 +1,202 @@
+// Backward: each patch's weights are computed again, and all gradients come from that one pass.
+#pragma once
+
+#include "common/parallel.h"
+#include "cpu/row_state.h"
+#include "cpu/scorer.h"
+
+namespace g2g::G2G_ISA {
+
+template <bool Paired, class Labels>
+class BackwardPass : Scorer<Paired, Labels> {
+  using Base = Scorer<Paired, Labels>;
+  using Base::p, Base::capacity, Base::span, Base::visibility, Base::labels, Base::queries, Base::keys,
+      Base::values, Base::scores;
+
+  const Gradients& g_;
+  BackwardRows rows_;
+  SpanVectors<Paired> grad_outs_;
+  Buffer grad_queries_, grad_scores_, spare_;
+  Operand<Paired> paired_queries_, paired_grad_outs_, keys_by_row_, values_by_column_, paired_cells_;
+
+  void read_rows() {
+    const Index size = p.value_size();
+    // Lanes beyond the last query, and queries that saw nothing, get a top score that leaves them no weight.
+    fill_row(rows_.top, span.count, kInfinity);
+    for (float* row :
+         {rows_.inverse, rows_.mean_grad_weight, rows_.plain_grad_weight, rows_.kept, rows_.grad_score})
+      fill_row(row, span.count, 0);
+    for (Index i = 0; i < span.count; ++i) {
+      const float* stats = p.stats.template at<float>(span.item, span.head, span.first + i);
+      if (stats[1] == 0) {  // The query is padding, and may hold NaN.
+        fill_row(grad_outs_.rows[i], size, 0);
+        fill_row(queries.rows[i], p.key_size(), 0);
+        continue;
+      }
+      rows_.top[i] = stats[0], rows_.inverse[i] = stats[1];
+      read_row(g_.out.at(span.item, span.head, span.first + i), g_.out.dtype, size, grad_outs_.rows[i]);
+      const float* out = float_row(p.out, span.item, span.head, span.first + i, spare_[0]);
+      rows_.mean_grad_weight[i] = dot(grad_outs_.rows[i], out, size);
+    }
+    grad_outs_.make_columns(span);
+    paired_grad_outs_.pair_rows(grad_outs_.rows, span.count, size);
+    paired_queries_.pair_rows(queries.rows, span.count, p.key_size());
+  }
+
+  // In place: scores become weights after dropout, and the weights' gradients become the scores'.
+  template <bool Drops>
+  void softmax_backward(const Patch& patch) {
+    const Index count = patch.keys.size();
+    const Matrix cells = scores, grads = grad_scores_;
+    const Dropout dropout = span.dropout;
+    const std::uint32_t* column_keys = this->column_keys + patch.in_tile;
+    const float keep_scale = p.keep_scale;
+    for (Index i = 0, row = patch.rows.start; row < patch.rows.stop; i += kLanes, row += kLanes) {
+      const Floats top = load(rows_.top + row), inverse = load(rows_.inverse + row);
+      const Floats plain = load(rows_.plain_grad_weight + row), mean = load(rows_.mean_grad_weight + row);
+      const Words row_keys = Drops ? load<Words>(span.row_keys + row) : Words{};
+      Floats kept_sum{}, grad_sum{};
+      for (Index j = 0; j < count; ++j) {
+        const Floats weight = exp(load(cells[j] + i) - top) * inverse, grad_weight = load(grads[j] + i);
+        const Floats kept = Drops ? dropout.apply(weight * keep_scale, row_keys, column_keys[j]) : weight;
+        const Floats grad =
+            Drops ? kept * (grad_weight + plain) - weight * mean : weight * (grad_weight + (plain - mean));
+        store(cells[j] + i, kept), store(grads[j] + i, grad);
+        kept_sum += kept, grad_sum += grad;
+      }
+      add_to(rows_.kept + row, kept_sum), add_to(rows_.grad_score + row, grad_sum);
+    }
+  }
+
+  void differentiate(const Patch& patch, const SpanGradients& grads) {
+    const Index count = patch.keys.size(), width = patch.rows.size(), row = patch.rows.start;
+    this->score(patch);
+    multiply<Paired, kPlain>(values_by_column_.from_row(patch.in_tile),
+                             grad_outs_.paired_columns(patch.block), count, width, p.value_size(),
+                             into(grad_scores_));
+    labels.adjust_grad_weights(patch, grad_scores_);
+    p.seed ? softmax_backward<true>(patch) : softmax_backward<false>(patch);
+    labels.collect_gradients(patch, scores, grad_scores_);
+    multiply<Paired, kPlain>(paired_cells_.pair_columns(scores, count, width),
+                             paired_grad_outs_.from_depth(row), count, p.value_size(), width,
+                             onto(grads.value.from_row(patch.keys.start)));
+    multiply<Paired, kPlain>(paired_cells_.pair_columns(grad_scores_, count, width),
+                             paired_queries_.from_depth(row), count, p.key_size(), width,
+                             onto(grads.key.from_row(patch.keys.start)));
+    multiply<Paired, kTransposed>(paired_cells_.pair_rows(grad_scores_, count, width),
+                                  keys_by_row_.from_depth(patch.in_tile), width, p.key_size(), count,
+                                  onto(grads.query.from_row(row)));
+  }
+
+ public:
+  BackwardPass(const Problem& problem, const Tables& tables, const Gradients& g)
+      : Base(problem, tables, true),
+        g_(g),
+        grad_outs_(capacity, p.value_size()),
+        grad_queries_(capacity.span, p.key_size()),
+        grad_scores_(capacity.tile, kBlock),
+        spare_(1, p.value_size()),
+        paired_queries_(capacity.span, p.key_size()),
+        paired_grad_outs_(capacity.span, p.value_size()),
+        keys_by_row_(capacity.tile, p.key_size()),
+        values_by_column_(capacity.tile, p.value_size()),
+        paired_cells_(capacity.tile, kBlock) {}
+
+  // Writes the span's query gradients, and adds to the others.
+  void run(Index item, Index head, Index first, Matrix grad_keys, Matrix grad_values,
+           const Tables& grad_tables) {
+    const SpanGradients grads{grad_queries_, grad_keys, grad_values, grad_tables.of_head(head)};
+    this->begin_span(item, head, first);
+    read_rows();
+    clear(grad_queries_, span.count, p.key_size());
+    labels.begin_backward(rows_, grad_outs_);
+    visibility.sweep(
+        [&](Range tile) {
+          this->begin_tile(tile);
+          keys_by_row_.pair_rows(keys, tile.size(), p.key_size());
+          values_by_column_.pair_columns(values, tile.size(), p.value_size());
+        },
+        [&](const Patch& patch) { differentiate(patch, grads); },
+        [&](Range tile) { labels.finish_tile(tile, keys, grads); });
+    labels.finish_backward(rows_, queries.rows, grad_outs_.rows, grads);
+    for (Index i = 0; i < span.count; ++i)
+      write_row(grad_queries_[i], p.key_size(), g_.query.dtype, g_.query.at(item, head, first + i));
+  }
+};
+
+// One worker's float32 sums for the keys or the values of one head: the output itself where that serves.
+class HeadSums {
+  const View& output_;
+  Buffer own_;
+
+ public:
+  HeadSums(const View& output, bool may_use_output)
+      : output_(output), own_(may_use_output && is_matrix(output) ? 0 : output.size[2], output.size[3]) {}
+
+  Matrix of(Index item, Index head) const { return own_ ? Matrix(own_) : as_matrix(output_, item, head); }
+
+  Matrix zeroed(Index item, Index head) const {
+    clear(of(item, head), output_.size[2], output_.size[3]);
+    return of(item, head);
+  }
+
+  void add(const HeadSums& other, Index item, Index head, Range keys) const {
+    const Matrix sums = of(item, head);
+    for (Index j = keys.start; j < keys.stop; ++j) add_scaled(sums[j], 1, other.own_[j], output_.size[3]);
+  }
+
+  void write(Index item, Index head, Range keys) const {
+    for (Index j = keys.start; own_ && j < keys.stop; ++j)
+      write_row(own_[j], output_.size[3], output_.dtype, output_.at(item, head, j));
+  }
+};
+
+// A worker owns all sums that it adds to, takes a fixed share of the work, and the workers' sums are added in
+// a fixed order: no atomics, and the same bits on every run with the same number of threads.
+template <bool Paired, class Labels>
+void run_backward(const Problem& p, const Gradients& g, int threads) {
+  struct Sums {
+    HeadSums key, value;
+    Tables tables;
+  };
+  const Tables tables(p, Tables::kValues);
+  const Index group = p.heads() / p.kv_heads(), per_head = ceil_div(p.queries(), kSpan);
+  const Index kv_heads = p.batch() * p.kv_heads();
+  // With fewer key heads than threads, several workers share each one's spans.
+  const Index parts = std::clamp<Index>(threads / kv_heads, 1, group * per_head);
+  const int workers = std::min<Index>(threads, kv_heads * parts);
+  const auto sums = std::make_unique<std::unique_ptr<Sums>[]>(workers);
+
+  run_workers(workers, [&](int worker) {
+    [[maybe_unused]] const FlushSubnormals flush;
+    const Index part = worker % parts;
+    sums[worker].reset(new Sums{{g.key, part == 0}, {g.value, part == 0}, {p, Tables::kZeros}});
+    const Sums& own = *sums[worker];
+    const auto pass = std::make_unique<BackwardPass<Paired, Labels>>(p, tables, g);
+    for (Index job = worker / parts; job < kv_heads; job += workers / parts) {
+      const Index item = job / p.kv_heads(), kv_head = job % p.kv_heads();
+      const Matrix grad_keys = own.key.zeroed(item, kv_head), grad_values = own.value.zeroed(item, kv_head);
+      for (Index s = part; s < group * per_head; s += parts)
+        pass->run(item, kv_head * group + s / per_head, s % per_head * kSpan, grad_keys, grad_values,
+                  own.tables);
+      if (parts == 1)
+        own.key.write(item, kv_head, {0, p.keys()}), own.value.write(item, kv_head, {0, p.keys()});
+    }
+  });
+
+  if (parts > 1)
+    run_workers(workers, [&](int worker) {
+      const Index job = worker / parts, part = worker % parts, item = job / p.kv_heads(),
+                  kv_head = job % p.kv_heads();
+      const Range keys{p.keys() * part / parts, p.keys() * (part + 1) / parts};
+      for (const auto side : {&Sums::key, &Sums::value}) {
+        const HeadSums& total = *sums[job * parts].*side;
+        for (Index other = 1; other < parts; ++other)
+          total.add(*sums[job * parts + other].*side, item, kv_head, keys);
+        total.write(item, kv_head, keys);
+      }
+    });
+  for (int worker = 0; worker < workers; ++worker) sums[worker]->tables.add_to(g.tables);
+}
+
+}  // namespace g2g::G2G_ISA

@@ -1,0 +1,43 @@
+// The dropout hash that g2g_kernels/dropout.py defines, on single words and on vectors of them.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace g2g::G2G_ISA {
+
+class Dropout {
+  std::uint32_t row_seed_ = 0, column_seed_ = 0, threshold_ = 0;
+
+  template <class Word>
+  G2G_INLINE static Word scramble(Word x) {
+    x *= 0x7FEB352Du;
+    return (x ^ x >> 15) * 0x846CA68Bu;
+  }
+
+  G2G_INLINE static std::uint32_t mix(std::uint32_t x) {
+    x = scramble(x ^ x >> 16);
+    return x ^ x >> 16;
+  }
+
+ public:
+  Dropout() = default;
+  Dropout(const Problem& p, Index item, Index head) : threshold_(p.drop_threshold) {
+    const std::uint32_t offset = static_cast<std::uint32_t>(item * p.heads() + head) * 0x9E3779B9u;
+    row_seed_ = mix(*p.seed.at<Index>(0, 0, 0, 0) + offset);
+    column_seed_ = mix(*p.seed.at<Index>(0, 0, 0, 1) - offset);
+  }
+
+  std::uint32_t row_key(Index i) const { return mix(row_seed_ + i); }
+  std::uint32_t column_key(Index j) const { return mix(column_seed_ + j); }
+
+  G2G_INLINE bool keeps(std::uint32_t row_key, std::uint32_t column_key) const {
+    return scramble(row_key ^ column_key) >> 8 >= threshold_;
+  }
+
+  G2G_INLINE Floats apply(Floats weights, Words row_keys, std::uint32_t column_key) const {
+    const Ints draw = (Ints)(scramble(row_keys ^ column_key) >> 8);
+    return draw < static_cast<std::int32_t>(threshold_) ? Floats{} : weights;
+  }
+};
+
+}  // namespace g2g::G2G_ISA

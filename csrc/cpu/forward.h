@@ -1,0 +1,119 @@
+// Forward: online softmax over a span's patches.
+#pragma once
+
+#include <atomic>
+
+#include "common/parallel.h"
+#include "cpu/row_state.h"
+#include "cpu/scorer.h"
+
+namespace g2g::G2G_ISA {
+
+template <bool Paired, class Labels>
+class ForwardPass : Scorer<Paired, Labels> {
+  using Base = Scorer<Paired, Labels>;
+  using Base::p, Base::capacity, Base::span, Base::visibility, Base::labels, Base::values, Base::scores;
+
+  ForwardRows rows_;
+  alignas(64) float rescale_[kBlock];  // what the patch's new top scores do to the earlier weights
+  Buffer sums_;                        // [query][Dv]
+  Operand<Paired> paired_values_, paired_weights_;
+
+  // Turns the patch's scores into weights, in place.
+  template <bool Drops>
+  void softmax(const Patch& patch) {
+    const Index keys = patch.keys.size();
+    const Matrix cells = scores;
+    const Dropout dropout = span.dropout;
+    const std::uint32_t* column_keys = this->column_keys + patch.in_tile;
+    for (Index i = 0, row = patch.rows.start; row < patch.rows.stop; i += kLanes, row += kLanes) {
+      const Floats old_top = load(rows_.top + row);
+      Floats tops[4] = {old_top, old_top, old_top, old_top};
+      Index j = 0;
+      for (; j + 4 <= keys; j += 4)
+        for (int chain = 0; chain < 4; ++chain) tops[chain] = max(load(cells[j + chain] + i), tops[chain]);
+      for (; j < keys; ++j) tops[0] = max(load(cells[j] + i), tops[0]);
+      const Floats top = max(max(tops[0], tops[1]), max(tops[2], tops[3]));
+
+      const Words row_keys = Drops ? load<Words>(span.row_keys + row) : Words{};
+      Floats total{}, kept{};
+      for (j = 0; j < keys; ++j) {
+        Floats weight = exp(load(cells[j] + i) - top);
+        total += weight;
+        if constexpr (Drops) kept += weight = dropout.apply(weight, row_keys, column_keys[j]);
+        store(cells[j] + i, weight);
+      }
+      const Floats rescale = exp(old_top - top);
+      store(rescale_ + i, rescale);
+      store(rows_.top + row, top);
+      store(rows_.total + row, load(rows_.total + row) * rescale + total);
+      store(rows_.kept + row, load(rows_.kept + row) * rescale + (Drops ? kept : total));
+    }
+  }
+
+  void attend(const Patch& patch) {
+    this->score(patch);
+    p.seed ? softmax<true>(patch) : softmax<false>(patch);
+    labels.collect_weights(patch, scores, rescale_);
+    const Index keys = patch.keys.size(), width = patch.rows.size();
+    multiply<Paired, kTransposed>(paired_weights_.pair_rows(scores, keys, width),
+                                  paired_values_.from_depth(patch.in_tile), width, p.value_size(), keys,
+                                  onto(sums_.from_row(patch.rows.start), rescale_));
+  }
+
+  void write_rows() {
+    const Index size = p.value_size();
+    for (Index i = 0; i < span.count; ++i) {
+      const float inverse = rows_.total[i] == 0 ? 0 : 1 / rows_.total[i], factor = inverse * p.keep_scale;
+      float* sum = sums_[i];
+      for (Index d = 0; d < size; d += kLanes)
+        store(sum + d, inverse == 0 ? Floats{} : factor * load(sum + d));
+      write_row(sum, size, p.out.dtype, p.out.at(span.item, span.head, span.first + i));
+      float* stats = p.stats.template at<float>(span.item, span.head, span.first + i);
+      stats[0] = rows_.top[i], stats[1] = inverse;
+    }
+  }
+
+ public:
+  ForwardPass(const Problem& problem, const Tables& tables)
+      : Base(problem, tables, false),
+        sums_(capacity.span, p.value_size()),
+        paired_values_(capacity.tile, p.value_size()),
+        paired_weights_(capacity.tile, kBlock) {}
+
+  void run(Index item, Index head, Index first) {
+    this->begin_span(item, head, first);
+    fill_row(rows_.top, span.count, std::numeric_limits<float>::lowest());  // -inf would give -inf - -inf.
+    fill_row(rows_.total, span.count, 0);
+    fill_row(rows_.kept, span.count, 0);
+    clear(sums_, span.count, p.value_size());
+    labels.begin_forward(rows_);
+    visibility.sweep(
+        [&](Range tile) {
+          this->begin_tile(tile);
+          paired_values_.pair_rows(values, tile.size(), p.value_size());
+        },
+        [&](const Patch& patch) { attend(patch); }, [](Range) {});
+    labels.finish_forward(rows_, sums_);
+    write_rows();
+  }
+};
+
+// Spans are independent, so workers take them as they come and the result does not depend on who took which.
+template <bool Paired, class Labels>
+void run_forward(const Problem& p, int threads) {
+  const Tables tables(p, Tables::kValues);
+  const Index per_head = ceil_div(p.queries(), kSpan), spans = p.batch() * p.heads() * per_head;
+  const int workers = std::min<Index>(threads, spans);
+  const Index helping = ceil_div(spans, 32 * workers);
+  std::atomic<Index> next = 0;
+  run_workers(workers, [&](int) {
+    [[maybe_unused]] const FlushSubnormals flush;
+    const auto pass = std::make_unique<ForwardPass<Paired, Labels>>(p, tables);
+    for (Index start; (start = next.fetch_add(helping)) < spans;)
+      for (Index s = start; s < std::min(spans, start + helping); ++s)
+        pass->run(s / per_head / p.heads(), s / per_head % p.heads(), s % per_head * kSpan);
+  });
+}
+
+}  // namespace g2g::G2G_ISA

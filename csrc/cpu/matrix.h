@@ -1,0 +1,113 @@
+// Float32 working matrices, and the conversion of tensor rows to and from them.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <new>
+
+#include "cpu/simd.h"
+
+namespace g2g::G2G_ISA {
+
+// Rows are padded to whole vectors.
+struct Matrix {
+  float* data = nullptr;
+  Index stride = 0;
+
+  explicit operator bool() const { return data != nullptr; }
+  float* operator[](Index row) const { return data + row * stride; }
+  Matrix from_row(Index row) const { return {data + row * stride, stride}; }
+};
+
+// A matrix that owns its uninitialised memory.
+class Buffer : public Matrix {
+  struct Free {
+    void operator()(float* memory) const { operator delete(memory, std::align_val_t{64}); }
+  };
+  std::unique_ptr<float, Free> memory_;
+
+ public:
+  Buffer() = default;
+  // An odd number of cache lines per row spreads a column over all of the cache's sets.
+  Buffer(Index rows, Index cols) {
+    if (rows == 0) return;
+    stride = (ceil_div(cols, 16) | 1) * 16;
+    memory_.reset(data =
+                      static_cast<float*>(operator new(rows * stride * sizeof(float), std::align_val_t{64})));
+  }
+};
+
+G2G_INLINE void fill_row(float* row, Index cols, float value) {
+  for (Index c = 0; c < cols; c += kLanes) store(row + c, splat(value));
+}
+
+inline void clear(Matrix matrix, Index rows, Index cols) {
+  for (Index r = 0; r < rows; ++r) fill_row(matrix[r], cols, 0);
+}
+
+G2G_INLINE void add_scaled(float* to, float factor, const float* row, Index cols) {
+  for (Index c = 0; c < cols; c += kLanes) add_to(to + c, factor * load(row + c));
+}
+
+G2G_INLINE float dot(const float* a, const float* b, Index cols) {
+  Floats sum{};
+  for (Index c = 0; c < cols; c += kLanes) sum += load(a + c) * load(b + c);
+  return sum_lanes(sum);
+}
+
+// Both matrices must have room for whole vectors in both directions.
+inline void transpose(Matrix from, Index rows, Index cols, Matrix to) {
+  for (Index r = 0; r < rows; r += kSquare)
+    for (Index c = 0; c < cols; c += kSquare)
+      transpose_square(from[r] + c, from.stride, to[c] + r, to.stride);
+}
+
+// Converts `cols` contiguous float32 or bfloat16 numbers, and pads them with zeros.
+G2G_INLINE void read_row(const char* from, DType dtype, Index cols, float* to) {
+  const Index whole = cols / kLanes * kLanes;
+  const auto widen = [](HalfWords x) { return __builtin_convertvector(x, Words) << 16; };
+  if (dtype == DType::float32) {
+    for (Index c = 0; c < whole; c += kLanes) store(to + c, load(from + 4 * c));
+    if (whole == cols) return;
+    store(to + whole, Floats{});
+    std::memcpy(to + whole, from + 4 * whole, 4 * (cols - whole));
+  } else {
+    for (Index c = 0; c < whole; c += kLanes) store(to + c, widen(load<HalfWords>(from + 2 * c)));
+    if (whole == cols) return;
+    HalfWords tail{};
+    std::memcpy(&tail, from + 2 * whole, 2 * (cols - whole));
+    store(to + whole, widen(tail));
+  }
+}
+
+G2G_INLINE void write_row(const float* from, Index cols, DType dtype, char* to) {
+  const Index whole = cols / kLanes * kLanes;
+  const auto narrow = [](Floats x) { return __builtin_convertvector(round_to_bfloat16(x) >> 16, HalfWords); };
+  if (dtype == DType::float32) {
+    for (Index c = 0; c < whole; c += kLanes) store(to + 4 * c, load(from + c));
+    if (whole < cols) std::memcpy(to + 4 * whole, from + whole, 4 * (cols - whole));
+  } else {
+    for (Index c = 0; c < whole; c += kLanes) store(to + 2 * c, narrow(load(from + c)));
+    if (whole == cols) return;
+    const HalfWords tail = narrow(load(from + whole));
+    std::memcpy(to + 2 * whole, &tail, 2 * (cols - whole));
+  }
+}
+
+// Whether the tensor's rows can serve as a Matrix's without a copy.
+inline bool is_matrix(const View& tensor) {
+  return tensor.dtype == DType::float32 && tensor.size[3] % kLanes == 0;
+}
+
+inline Matrix as_matrix(const View& tensor, Index item, Index head) {
+  return {tensor.at<float>(item, head, 0), tensor.stride[2] / Index{sizeof(float)}};
+}
+
+// One row as padded float32: the tensor's own memory where that serves, else a copy in `spare`.
+G2G_INLINE const float* float_row(const View& tensor, Index item, Index head, Index row, float* spare) {
+  if (is_matrix(tensor)) return tensor.at<float>(item, head, row);
+  read_row(tensor.at(item, head, row), tensor.dtype, tensor.size[3], spare);
+  return spare;
+}
+
+}  // namespace g2g::G2G_ISA

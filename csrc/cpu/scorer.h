@@ -1,0 +1,60 @@
+// The scores of a span, patch by patch: the half of the work that forward and backward share.
+#pragma once
+
+#include "cpu/visibility.h"
+
+namespace g2g::G2G_ISA {
+
+// Labels is EdgeList or LabelTiles.
+template <bool Paired, class Labels>
+class Scorer {
+  const Tables& tables_;
+  Operand<Paired> paired_keys_;
+
+ protected:
+  const Problem& p;
+  const Capacity capacity;
+  Span span;
+  Visibility visibility;
+  Labels labels;
+  SpanVectors<Paired> queries;  // scaled, and folded with label 0 by an EdgeList
+  Buffer keys, values;          // the current tile
+  Buffer scores;                // the current patch, [key][query]
+  std::uint32_t column_keys[kTile];
+
+  Scorer(const Problem& problem, const Tables& tables, bool for_backward)
+      : tables_(tables),
+        paired_keys_(Capacity(problem).tile, problem.key_size()),
+        p(problem),
+        capacity(p),
+        visibility(p, span),
+        labels(p, span, visibility, for_backward),
+        queries(capacity, p.key_size()),
+        keys(capacity.tile, p.key_size()),
+        values(capacity.tile, p.value_size()),
+        scores(capacity.tile, kBlock) {}
+
+  void begin_span(Index item, Index head, Index first) {
+    span.move_to(p, tables_, item, head, first);
+    visibility.begin_span();
+    labels.begin_span(queries);
+  }
+
+  void begin_tile(Range tile) {
+    visibility.read_tile(p.key, tile, keys);
+    visibility.read_tile(p.value, tile, values);
+    paired_keys_.pair_columns(keys, tile.size(), p.key_size());
+    labels.begin_tile(tile, keys);
+    for (Index j = 0; p.seed && j < tile.size(); ++j)
+      column_keys[j] = span.dropout.column_key(tile.start + j);
+  }
+
+  void score(const Patch& patch) {
+    multiply<Paired, kPlain>(paired_keys_.from_row(patch.in_tile), queries.paired_columns(patch.block),
+                             patch.keys.size(), patch.rows.size(), p.key_size(), into(scores));
+    labels.adjust_scores(patch, scores);
+    visibility.apply(patch, scores);
+  }
+};
+
+}  // namespace g2g::G2G_ISA
