@@ -1,12 +1,13 @@
 """How a batch of graphs lies in memory, as the kernels read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
 
 MAX_INDEX = 2**31 - 1
 UNCHECKED = -1  # num_edges and max_label of a caller's label matrix on its way to `from_labels`
+HOLE_BITS = 64  # positions that one word of `row_holes` or `col_holes` covers
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,55 @@ class Layout:
     label: Tensor | None = None  # int32 [E]
     # Label matrix.
     matrix: Tensor | None = None  # uint8 or int32 [G, Nq, Nk], any strides
+    # The edge list's index, which only GPU kernels read: see `indexed`.
+    row: Tensor | None = None  # int32 [E]: graph * Nq + row
+    by_col: Tensor | None = None  # int32 [E]: edge numbers, sorted by (graph, col, row)
+    col_start: Tensor | None = None  # int32 [G * Nk + 1]: bounds in by_col
+    row_by_col: Tensor | None = None  # int32 [E]: row within its graph, in the order of by_col
+    by_label: Tensor | None = None  # int32 [E]: edge numbers, sorted by (label, graph, row, col)
+    label_start: Tensor | None = None  # int32 [max_label + 2]: bounds in by_label
+    # Bit c % 64 is set if the edge's row has an edge to c, for the 64 aligned columns c around its own.
+    row_holes: Tensor | None = None  # int64 [E]
+    col_holes: Tensor | None = None  # int64 [E]: the same for the transposed graph, in the order of by_col
 
     @property
     def tensors(self) -> tuple[Tensor | None, ...]:
         """The tensor fields, in the constructor's order."""
-        return self.row_start, self.col, self.label, self.matrix
+        return tuple(getattr(self, name) for name in _TENSOR_FIELDS)
 
     @property
     def device(self) -> torch.device:
         return next(tensor.device for tensor in self.tensors if tensor is not None)
 
     def to(self, device: torch.device | str) -> "Layout":
-        moved = (None if tensor is None else tensor.to(device) for tensor in self.tensors)
-        return Layout(self.shape, self.num_edges, self.max_label, *moved)
+        essential = (self.row_start, self.col, self.label, self.matrix)
+        kept = self.tensors if torch.device(device).type == "cuda" else essential
+        moved = (None if tensor is None else tensor.to(device) for tensor in kept)
+        return _ready(Layout(self.shape, self.num_edges, self.max_label, *moved))
+
+    def indexed(self) -> "Layout":
+        """An edge list with its index, 32 bytes an edge. Those on a GPU have it from the start.
+
+        Does not synchronise with the device.
+        """
+        if self.matrix is not None or self.row is not None:
+            return self
+        graphs, num_queries, num_keys = self.shape
+        row, col, label = self.edges()
+        sorted_col, by_col = (row // num_queries * num_keys + col).sort(stable=True)
+        sorted_label, by_label = label.sort(stable=True)
+        row_by_col = row[by_col] % num_queries
+        return replace(
+            self,
+            row=row.int(),
+            by_col=by_col.int(),
+            col_start=_starts(sorted_col, graphs * num_keys),
+            row_by_col=row_by_col.int(),
+            by_label=by_label.int(),
+            label_start=_starts(sorted_label, self.max_label + 1),
+            row_holes=_hole_words(row, col),
+            col_holes=_hole_words(sorted_col, row_by_col),
+        )
 
     def edges(self) -> tuple[Tensor, Tensor, Tensor]:
         """int64 [E] each: graph * Nq + row, col and label. Does not synchronise with the device."""
@@ -53,6 +90,9 @@ class Layout:
 
     def as_matrix(self) -> "Layout":
         return self if self.matrix is not None else _matrix(*self.edges(), self.shape, self.max_label)
+
+
+_TENSOR_FIELDS = tuple(field.name for field in fields(Layout) if field.default is None)
 
 
 def from_sorted_edges(row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int]) -> Layout:
@@ -96,9 +136,26 @@ def _edge_list(
 ) -> Layout:
     if len(label) > MAX_INDEX:
         raise ValueError(f"relations: an edge list holds at most {MAX_INDEX} edges, got {len(label)}")
-    every_row = torch.arange(shape[0] * shape[1] + 1, device=row.device)
-    row_start = torch.searchsorted(row.contiguous(), every_row, out_int32=True)
-    return Layout(shape, len(label), max_label, row_start, col.int(), label.int())
+    row_start = _starts(row, shape[0] * shape[1])
+    return _ready(Layout(shape, len(label), max_label, row_start, col.int(), label.int()))
+
+
+def _ready(layout: Layout) -> Layout:
+    return layout.indexed() if layout.device.type == "cuda" else layout
+
+
+def _starts(sorted_ids: Tensor, count: int) -> Tensor:
+    every_id = torch.arange(count + 1, device=sorted_ids.device)
+    return torch.searchsorted(sorted_ids.contiguous(), every_id, out_int32=True)
+
+
+def _hole_words(line: Tensor, position: Tensor) -> Tensor:
+    """For edges sorted by (line, position): the bits of all edges in the same line and word."""
+    word = line << 32 | position // HOLE_BITS
+    bit = 1 << position % HOLE_BITS
+    through = bit.cumsum(0)  # It wraps around, which the difference below undoes.
+    first, last = torch.searchsorted(word, word), torch.searchsorted(word, word, right=True) - 1
+    return through[last] - through[first] + bit[first]
 
 
 def _matrix(row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int], max_label: int) -> Layout:
