@@ -27,6 +27,7 @@ class BackwardPass : Scorer<Paired, Labels> {
          {rows_.inverse, rows_.mean_grad_weight, rows_.plain_grad_weight, rows_.kept, rows_.grad_score})
       fill_row(row, span.count, 0);
     for (Index i = 0; i < span.count; ++i) {
+      rows_.dominant_key[i] = -1;
       const float* stats = p.stats.template at<float>(span.item, span.head, span.first + i);
       if (stats[1] == 0) {  // The query is padding, and may hold NaN.
         fill_row(grad_outs_.rows[i], size, 0);
@@ -56,14 +57,18 @@ class BackwardPass : Scorer<Paired, Labels> {
       const Floats plain = load(rows_.plain_grad_weight + row), mean = load(rows_.mean_grad_weight + row);
       const Words row_keys = Drops ? load<Words>(span.row_keys + row) : Words{};
       Floats kept_sum{}, grad_sum{};
-      for (Index j = 0; j < count; ++j) {
+      Ints key = Ints{} + static_cast<std::int32_t>(patch.keys.start),
+           dominant = load<Ints>(rows_.dominant_key + row);
+      for (Index j = 0; j < count; ++j, key += 1) {
         const Floats weight = exp(load(cells[j] + i) - top) * inverse, grad_weight = load(grads[j] + i);
         const Floats kept = Drops ? dropout.apply(weight * keep_scale, row_keys, column_keys[j]) : weight;
         const Floats grad =
             Drops ? kept * (grad_weight + plain) - weight * mean : weight * (grad_weight + (plain - mean));
         store(cells[j] + i, kept), store(grads[j] + i, grad);
         kept_sum += kept, grad_sum += grad;
+        dominant = weight > 0.5f ? key : dominant;
       }
+      store(rows_.dominant_key + row, dominant);
       add_to(rows_.kept + row, kept_sum), add_to(rows_.grad_score + row, grad_sum);
     }
   }

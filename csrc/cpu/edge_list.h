@@ -20,7 +20,7 @@ class EdgeList {
   std::int32_t no_edges_[kSpan + 1] = {};
   const std::int32_t* row_start_ = no_edges_;
   std::int32_t next_hole_[kSpan];
-  Buffer weights_;  // per edge of the span: its score, and later its weight
+  Buffer weights_;  // per edge of the span: [0] its score, and later its weight; [1] the score's gradient
   Index capacity_ = 0;
   Buffer spare_;
 
@@ -91,6 +91,22 @@ class EdgeList {
     if (t.bias) *grads.bias[label] += grad_constant;
   }
 
+  // Adds an edge's value gradients, and returns its weight's gradient before dropout.
+  G2G_INLINE float differentiate_value(Index edge, float kept_weight, const float* grad_out,
+                                       const SpanGradients& grads) const {
+    const float *v = value_row(col_[edge]), *rel_value = row_of(span_.tables.value, label_[edge]);
+    float *grad_v = grads.value[col_[edge]], *grad_rel_value = grads.tables.value[label_[edge]];
+    const Index size = value_size_;
+    Floats grad_weight{};
+    for (Index d = 0; d < size; d += kLanes) {
+      const Floats g = load(grad_out + d);
+      grad_weight += g * (rel_value ? load(v + d) + load(rel_value + d) : load(v + d));
+      add_to(grad_v + d, kept_weight * g);
+      if (rel_value) add_to(grad_rel_value + d, kept_weight * g);
+    }
+    return sum_lanes(grad_weight);
+  }
+
   // Turns the edges' scores into exp(score - top).
   void exponentiate(const float* top) {
     float* weights = edge_weights();
@@ -122,7 +138,7 @@ class EdgeList {
           p_.row_start.at<std::int32_t>(0, 0, 0, (is_shared ? 0 : span_.item * p_.queries()) + span_.first);
     }
     const Index edges = slot(row_start_[span_.count]), size = key_size_;
-    if (edges > capacity_) weights_ = Buffer(1, capacity_ = 2 * edges);
+    if (edges > capacity_) weights_ = Buffer(2, capacity_ = 2 * edges);
     if (edges > 0) store(edge_weights() + (edges - 1) / kLanes * kLanes, Floats{});
     const float *gate = span_.tables.gate.data, *rel_query = span_.tables.query.data, scale = p_.scale;
     for (Index i = 0; i < span_.count; ++i) {
@@ -190,47 +206,48 @@ class EdgeList {
   void finish_tile(Range, Matrix, const SpanGradients&) {}
 
   // Turns grads.query from the folded queries' gradient into the queries', and adds the edges' gradients.
-  void finish_backward(const BackwardRows& rows, Matrix /* folded */, Matrix grad_outs,
+  void finish_backward(const BackwardRows& rows, Matrix folded, Matrix grad_outs,
                        const SpanGradients& grads) {
     exponentiate(rows.top);
     const HeadTables& t = span_.tables;
-    const Index key_size = key_size_, value_size = value_size_;
+    const Index size = key_size_;
+    float *weights = weights_[0], *grad_scores = weights_[1];
     for (Index i = 0; i < span_.count; ++i) {
       if (rows.inverse[i] == 0) continue;
-      const float *q = query_row(i), *grad_out = grad_outs[i];
-      float* edges_grad_q = nullptr;
-      float edges_weight = 0, edges_grad_score = 0;
+      float excess = rows.grad_score[i];
       for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
-        const float weight = edge_weights()[slot(edge)] * rows.inverse[i];
+        const float weight = weights[slot(edge)] *= rows.inverse[i];
         if (weight == 0) continue;
+        const float kept_weight = kept(weight, i, col_[edge]) * p_.keep_scale;
+        excess += grad_scores[slot(edge)] =
+            kept_weight * differentiate_value(edge, kept_weight, grad_outs[i], grads) -
+            weight * rows.mean_grad_weight[i];
+      }
+
+      const float* q = query_row(i);
+      float *edges_grad_q = nullptr, edges_grad_score = 0;
+      for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
+        if (weights[slot(edge)] == 0) continue;
         const Index j = col_[edge], label = label_[edge];
-        const float kept_weight = kept(weight, i, j) * p_.keep_scale;
-
-        const float *v = value_row(j), *rel_value = row_of(t.value, label);
-        float *grad_v = grads.value[j], *grad_rel_value = grads.tables.value[label];
-        Floats grad_weight{};
-        for (Index d = 0; d < value_size; d += kLanes) {
-          const Floats g = load(grad_out + d);
-          grad_weight += g * (rel_value ? load(v + d) + load(rel_value + d) : load(v + d));
-          add_to(grad_v + d, kept_weight * g);
-          if (rel_value) add_to(grad_rel_value + d, kept_weight * g);
-        }
-        const float grad_score = kept_weight * sum_lanes(grad_weight) - weight * rows.mean_grad_weight[i];
-        edges_weight += weight, edges_grad_score += grad_score;
-
-        const float *gate = row_of(t.gate, label), *rel_query = row_of(t.query, label),
+        const float grad_score = grad_scores[slot(edge)] - weights[slot(edge)] * excess,
                     step = p_.scale * grad_score;
+        const float *gate = row_of(t.gate, label), *rel_query = row_of(t.query, label);
         float* grad_k = grads.key[j];
-        for (Index d = 0; d < key_size; d += kLanes)
+        for (Index d = 0; d < size; d += kLanes)
           add_to(grad_k + d, step * fold(load(q + d), gate, rel_query, d));
         unfold(label, q, grad_score, key_row(j), grad_score, grads.tables, edges_grad_q, spare_[3]);
-        edges_grad_q = spare_[3];
+        edges_grad_q = spare_[3], edges_grad_score += grad_score;
       }
-      // A row's score gradients sum to 0, so either side gives label 0's. The lighter side has less rounding
-      // error, and is exactly 0 when it is empty.
-      const float plain_grad_score = edges_weight < 0.5f ? -edges_grad_score : rows.grad_score[i];
+
+      if (const Index j = rows.dominant_key[i]; j >= 0) {
+        const float correction = -excess * rows.inverse[i];  // The top cell's weight is `inverse`.
+        add_scaled(grads.query[i], correction, key_row(j), size);
+        add_scaled(grads.key[j], correction, folded[i], size);
+      }
+      // The plain cells' score gradients are what the edges' leave of 0, and exactly 0 if there are none.
+      const float plain_grad_score = rows.grad_score[i] == 0 ? 0 : -edges_grad_score;
       unfold(0, q, 1, grads.query[i], plain_grad_score, grads.tables, edges_grad_q, grads.query[i]);
-      if (t.value) add_scaled(grads.tables.value[0], rows.kept[i], grad_out, value_size);
+      if (t.value) add_scaled(grads.tables.value[0], rows.kept[i], grad_outs[i], value_size_);
     }
   }
 };

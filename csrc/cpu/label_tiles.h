@@ -26,19 +26,20 @@ class LabelTiles {
   Buffer key_scores_;  // scale * rel_query . k
   Buffer grad_key_scores_;
   Buffer rel_query_columns_;  // [D][label], scaled
+  Buffer spare_;
 
   Matrix of_block(const Buffer& buffer, Index block) const { return buffer.from_row(block * labels_); }
 
   // The clamp keeps look-ups in bounds even if the caller's matrix was changed behind autograd's back.
+  std::uint32_t clamped(std::uint32_t label) const { return std::min<std::uint32_t>(label, labels_ - 1); }
+
   template <class Label>
   void read_labels(const Patch& patch) {
     const Index step = p_.label_matrix.stride[3], keys = patch.keys.size();
-    const std::uint32_t last = labels_ - 1;
     for (Index i = 0; i < patch.rows.size(); ++i) {
       const char* from =
           p_.label_matrix.at(0, span_.item, span_.first + patch.rows.start + i, patch.keys.start);
-      for (Index j = 0; j < keys; ++j)
-        patch_labels_[j][i] = std::min<std::uint32_t>(load<Label>(from + j * step), last);
+      for (Index j = 0; j < keys; ++j) patch_labels_[j][i] = clamped(load<Label>(from + j * step));
     }
   }
 
@@ -56,6 +57,38 @@ class LabelTiles {
 
   void sum_by_label(const Patch& patch, Matrix cells, Matrix by_label) const {
     for_each_cell(patch, [=](Index j, Index i, Index label) { by_label[label][i] += cells[j][i]; });
+  }
+
+  // Takes each label's share of its row's excess (see BackwardRows) off its summed score gradients.
+  void correct_label_sums(Index block) {
+    const Matrix weights = of_block(weight_sums_, block), grad_scores = of_block(grad_query_scores_, block);
+    const Range rows = span_.rows_of(block);
+    for (Index i = 0; i < rows.size(); i += kLanes) {
+      Floats total{}, excess{};
+      for (Index label = 0; label < labels_; ++label)
+        total += load(weights[label] + i), excess += load(grad_scores[label] + i);
+      const Floats per_weight = total == 0 ? Floats{} : excess / total;
+      for (Index label = 0; label < labels_; ++label)
+        add_to(grad_scores[label] + i, -per_weight * load(weights[label] + i));
+    }
+  }
+
+  // The same for the terms that multiply a dominant cell's key.
+  void correct_dominant_cells(const BackwardRows& state, Matrix scaled_queries, const SpanGradients& grads) {
+    for (Index i = 0; i < span_.count; ++i) {
+      const Index j = state.dominant_key[i];
+      if (j < 0) continue;
+      const float correction = -state.grad_score[i] * state.inverse[i];
+      const float* k = float_row(p_.key, span_.item, span_.kv_head, j, spare_[0]);
+      add_scaled(grads.query[i], correction, k, key_size_);
+      add_scaled(grads.key[j], correction, scaled_queries[i], key_size_);
+      if (!has_key_side_) continue;
+      const char* cell = p_.label_matrix.at(0, span_.item, span_.first + i, j);
+      const Index label = clamped(p_.label_matrix.dtype == DType::uint8 ? load<std::uint8_t>(cell)
+                                                                        : load<std::uint32_t>(cell));
+      add_scaled(grads.key[j], p_.scale * correction, span_.tables.query[label], key_size_);
+      add_scaled(grads.tables.query[label], p_.scale * correction, k, key_size_);
+    }
   }
 
  public:
@@ -76,10 +109,12 @@ class LabelTiles {
     const auto per_label = [&](bool needed, Index rows) { return Buffer(needed ? rows : 0, labels_); };
     query_scores_ = per_block(has_query_side_),
     grad_query_scores_ = per_block(has_query_side_ && for_backward);
-    weight_sums_ = per_block(has_values_), grad_weights_ = per_block(has_values_ && for_backward);
+    weight_sums_ = per_block(has_values_ || (has_query_side_ && for_backward)),
+    grad_weights_ = per_block(has_values_ && for_backward);
     key_scores_ = per_label(has_key_side_, capacity.tile);
     grad_key_scores_ = per_label(has_key_side_ && for_backward, capacity.tile);
     rel_query_columns_ = per_label(has_key_side_, key_size_);
+    spare_ = Buffer(1, key_size_);
   }
 
   // ---- Both directions ----
@@ -104,7 +139,7 @@ class LabelTiles {
     for (Index d = 0; has_key_side_ && d < key_size_; ++d)
       for (Index label = 0; label < whole_vectors(labels_); ++label)
         rel_query_columns_[d][label] = label < labels_ ? p_.scale * t.query[label][d] : 0;
-    if (has_values_) clear(weight_sums_, span_.blocks() * labels_, kBlock);
+    if (weight_sums_) clear(weight_sums_, span_.blocks() * labels_, kBlock);
   }
 
   void begin_tile(Range tile, Matrix keys) {
@@ -165,7 +200,7 @@ class LabelTiles {
   }
 
   void collect_gradients(const Patch& patch, Matrix weights, Matrix grad_scores) {
-    if (has_values_) sum_by_label(patch, weights, of_block(weight_sums_, patch.block));
+    if (weight_sums_) sum_by_label(patch, weights, of_block(weight_sums_, patch.block));
     if (has_query_side_) sum_by_label(patch, grad_scores, of_block(grad_query_scores_, patch.block));
     if (!has_key_side_) return;
     const Matrix by_key = grad_key_scores_.from_row(patch.in_tile);
@@ -182,12 +217,14 @@ class LabelTiles {
                                  onto(grads.tables.query));
   }
 
-  void finish_backward(const BackwardRows&, Matrix scaled_queries, Matrix grad_outs,
+  void finish_backward(const BackwardRows& state, Matrix scaled_queries, Matrix grad_outs,
                        const SpanGradients& grads) {
+    correct_dominant_cells(state, scaled_queries, grads);
     const HeadTables& t = span_.tables;
     for (Index block = 0; block < span_.blocks(); ++block) {
       const Range rows = span_.rows_of(block);
       const Matrix grad_scores = of_block(grad_query_scores_, block);
+      if (has_query_side_) correct_label_sums(block);
       if (t.key) {
         multiply<false, kTransposed>(grad_scores, t.key, rows.size(), key_size_, labels_,
                                      onto(grads.query.from_row(rows.start)));
