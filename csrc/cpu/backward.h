@@ -78,19 +78,32 @@ class BackwardPass : Scorer<Paired, Labels> {
     this->score(patch);
     multiply<Paired, kPlain>(values_by_column_.from_row(patch.in_tile),
                              grad_outs_.paired_columns(patch.block), count, width, p.value_size(),
-                             into(grad_scores_));
+                             into(grad_scores_).fetching(this->lookahead));
     labels.adjust_grad_weights(patch, grad_scores_);
     p.seed ? softmax_backward<true>(patch) : softmax_backward<false>(patch);
     labels.collect_gradients(patch, scores, grad_scores_);
     multiply<Paired, kPlain>(paired_cells_.pair_columns(scores, count, width),
                              paired_grad_outs_.from_depth(row), count, p.value_size(), width,
-                             onto(grads.value.from_row(patch.keys.start)));
+                             onto(grads.value.from_row(patch.keys.start)).fetching(this->lookahead));
     multiply<Paired, kPlain>(paired_cells_.pair_columns(grad_scores_, count, width),
                              paired_queries_.from_depth(row), count, p.key_size(), width,
-                             onto(grads.key.from_row(patch.keys.start)));
+                             onto(grads.key.from_row(patch.keys.start)).fetching(this->lookahead));
     multiply<Paired, kTransposed>(paired_cells_.pair_rows(grad_scores_, count, width),
                                   keys_by_row_.from_depth(patch.in_tile), width, p.key_size(), count,
-                                  onto(grads.query.from_row(row)));
+                                  onto(grads.query.from_row(row)).fetching(this->lookahead));
+  }
+
+  void look_ahead(Range tile, const Origin& next, const SpanGradients& grads) {
+    Lookahead& ahead = this->lookahead;
+    if (this->look_past(tile, next)) {
+      ahead.add(g_.query, span.item, span.head, span.first, kSpan);
+      for (const View* tensor : {&g_.out, &p.out})
+        ahead.add(*tensor, next.item, next.head, next.first, kSpan);
+    } else {
+      const Index count = std::min(kTile, p.keys() - tile.stop);
+      ahead.add(grads.value[tile.stop], 4 * grads.value.stride, 4 * p.value_size(), count);
+      ahead.add(grads.key[tile.stop], 4 * grads.key.stride, 4 * p.key_size(), count);
+    }
   }
 
  public:
@@ -108,16 +121,17 @@ class BackwardPass : Scorer<Paired, Labels> {
         paired_cells_(capacity.tile, kBlock) {}
 
   // Writes the span's query gradients, and adds to the others.
-  void run(Index item, Index head, Index first, Matrix grad_keys, Matrix grad_values,
+  void run(const Origin& origin, const Origin& next, Matrix grad_keys, Matrix grad_values,
            const Tables& grad_tables) {
-    const SpanGradients grads{grad_queries_, grad_keys, grad_values, grad_tables.of_head(head)};
-    this->begin_span(item, head, first);
+    const SpanGradients grads{grad_queries_, grad_keys, grad_values, grad_tables.of_head(origin.head)};
+    this->begin_span(origin);
     read_rows();
     clear(grad_queries_, span.count, p.key_size());
     labels.begin_backward(rows_, grad_outs_);
     visibility.sweep(
         [&](Range tile) {
           this->begin_tile(tile);
+          look_ahead(tile, next, grads);
           keys_by_row_.pair_rows(keys, tile.size(), p.key_size());
           values_by_column_.pair_columns(values, tile.size(), p.value_size());
         },
@@ -125,7 +139,8 @@ class BackwardPass : Scorer<Paired, Labels> {
         [&](Range tile) { labels.finish_tile(tile, keys, grads); });
     labels.finish_backward(rows_, queries.rows, grad_outs_.rows, grads);
     for (Index i = 0; i < span.count; ++i)
-      write_row(grad_queries_[i], p.key_size(), g_.query.dtype, g_.query.at(item, head, first + i));
+      write_row(grad_queries_[i], p.key_size(), g_.query.dtype,
+                g_.query.at(span.item, span.head, span.first + i));
   }
 };
 
@@ -165,10 +180,10 @@ void run_backward(const Problem& p, const Gradients& g, int threads) {
     Tables tables;
   };
   const Tables tables(p, Tables::kValues);
-  const Index group = p.heads() / p.kv_heads(), per_head = ceil_div(p.queries(), kSpan);
+  const Index per_job = p.heads() / p.kv_heads() * Origin::per_head(p);  // the spans of one key head
   const Index kv_heads = p.batch() * p.kv_heads();
   // With fewer key heads than threads, several workers share each one's spans.
-  const Index parts = std::clamp<Index>(threads / kv_heads, 1, group * per_head);
+  const Index parts = std::clamp<Index>(threads / kv_heads, 1, per_job);
   const int workers = std::min<Index>(threads, kv_heads * parts);
   const auto sums = std::make_unique<std::unique_ptr<Sums>[]>(workers);
 
@@ -178,12 +193,14 @@ void run_backward(const Problem& p, const Gradients& g, int threads) {
     sums[worker].reset(new Sums{{g.key, part == 0}, {g.value, part == 0}, {p, Tables::kZeros}});
     const Sums& own = *sums[worker];
     const auto pass = std::make_unique<BackwardPass<Paired, Labels>>(p, tables, g);
-    for (Index job = worker / parts; job < kv_heads; job += workers / parts) {
+    // Neighbouring heads may share cache lines and pages, so a worker takes a run of them.
+    const Index teams = workers / parts, team = worker / parts;
+    for (Index job = kv_heads * team / teams; job < kv_heads * (team + 1) / teams; ++job) {
       const Index item = job / p.kv_heads(), kv_head = job % p.kv_heads();
       const Matrix grad_keys = own.key.zeroed(item, kv_head), grad_values = own.value.zeroed(item, kv_head);
-      for (Index s = part; s < group * per_head; s += parts)
-        pass->run(item, kv_head * group + s / per_head, s % per_head * kSpan, grad_keys, grad_values,
-                  own.tables);
+      for (Index s = job * per_job + part; s < (job + 1) * per_job; s += parts)
+        pass->run(Origin::of(p, s), Origin::of(p, std::min(s + parts, Origin::total(p) - 1)), grad_keys,
+                  grad_values, own.tables);
       if (parts == 1)
         own.key.write(item, kv_head, {0, p.keys()}), own.value.write(item, kv_head, {0, p.keys()});
     }

@@ -58,7 +58,7 @@ class ForwardPass : Scorer<Paired, Labels> {
     const Index keys = patch.keys.size(), width = patch.rows.size();
     multiply<Paired, kTransposed>(paired_weights_.pair_rows(scores, keys, width),
                                   paired_values_.from_depth(patch.in_tile), width, p.value_size(), keys,
-                                  onto(sums_.from_row(patch.rows.start), rescale_));
+                                  onto(sums_.from_row(patch.rows.start), rescale_).fetching(this->lookahead));
   }
 
   void write_rows() {
@@ -81,8 +81,8 @@ class ForwardPass : Scorer<Paired, Labels> {
         paired_values_(capacity.tile, p.value_size()),
         paired_weights_(capacity.tile, kBlock) {}
 
-  void run(Index item, Index head, Index first) {
-    this->begin_span(item, head, first);
+  void run(const Origin& origin, const Origin& next) {
+    this->begin_span(origin);
     fill_row(rows_.top, span.count, std::numeric_limits<float>::lowest());  // -inf would give -inf - -inf.
     fill_row(rows_.total, span.count, 0);
     fill_row(rows_.kept, span.count, 0);
@@ -91,6 +91,8 @@ class ForwardPass : Scorer<Paired, Labels> {
     visibility.sweep(
         [&](Range tile) {
           this->begin_tile(tile);
+          if (this->look_past(tile, next))
+            this->lookahead.add(p.out, span.item, span.head, span.first, kSpan);
           paired_values_.pair_rows(values, tile.size(), p.value_size());
         },
         [&](const Patch& patch) { attend(patch); }, [](Range) {});
@@ -103,16 +105,19 @@ class ForwardPass : Scorer<Paired, Labels> {
 template <bool Paired, class Labels>
 void run_forward(const Problem& p, int threads) {
   const Tables tables(p, Tables::kValues);
-  const Index per_head = ceil_div(p.queries(), kSpan), spans = p.batch() * p.heads() * per_head;
+  const Index spans = Origin::total(p);
   const int workers = std::min<Index>(threads, spans);
   const Index helping = ceil_div(spans, 32 * workers);
-  std::atomic<Index> next = 0;
-  run_workers(workers, [&](int) {
+  std::atomic<Index> next = workers * helping;
+  run_workers(workers, [&](int worker) {
     [[maybe_unused]] const FlushSubnormals flush;
     const auto pass = std::make_unique<ForwardPass<Paired, Labels>>(p, tables);
-    for (Index start; (start = next.fetch_add(helping)) < spans;)
-      for (Index s = start; s < std::min(spans, start + helping); ++s)
-        pass->run(s / per_head / p.heads(), s / per_head % p.heads(), s % per_head * kSpan);
+    for (Index start = worker * helping, following; start < spans; start = following) {
+      const Index stop = std::min(spans, start + helping);
+      for (Index s = start; s + 1 < stop; ++s) pass->run(Origin::of(p, s), Origin::of(p, s + 1));
+      following = next.fetch_add(helping);
+      pass->run(Origin::of(p, stop - 1), Origin::of(p, std::min(following, spans - 1)));
+    }
   });
 }
 

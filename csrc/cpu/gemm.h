@@ -3,6 +3,7 @@
 // With Paired set, each 32-bit element holds two bfloat16 numbers that are neighbours along the depth.
 #pragma once
 
+#include "cpu/lookahead.h"
 #include "cpu/matrix.h"
 
 namespace g2g::G2G_ISA {
@@ -16,6 +17,9 @@ struct Sink {
   Matrix c;
   bool accumulates;
   const float* row_scale;
+  Lookahead* lookahead = nullptr;  // stepped once per register tile
+
+  Sink fetching(Lookahead& rows) const { return {c, accumulates, row_scale, &rows}; }
 };
 inline Sink into(Matrix c) { return {c, false, nullptr}; }
 inline Sink onto(Matrix c, const float* row_scale = nullptr) { return {c, true, row_scale}; }
@@ -27,8 +31,9 @@ template <bool Paired, Orientation A, int Rows, int Vectors>
 [[gnu::noinline]] void multiply_tiles(Matrix a, Matrix b, Index depth, const Sink& sink, Index row,
                                       Index count, Index col) {
   const Index row_step = A == kPlain ? a.stride : 1, depth_step = A == kPlain ? 1 : a.stride;
-  const auto [c, accumulates, row_scale] = sink;
+  const auto [c, accumulates, row_scale, lookahead] = sink;
   for (; count > 0; --count, row += Rows) {
+    if (lookahead) lookahead->step();
     Floats sums[Rows][Vectors] = {};
     const float *left = a.data + row * row_step, *right = b.data + col;
 #pragma GCC unroll 4

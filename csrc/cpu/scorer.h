@@ -21,6 +21,7 @@ class Scorer {
   Buffer keys, values;          // the current tile
   Buffer scores;                // the current patch, [key][query]
   std::uint32_t column_keys[kTile];
+  Lookahead lookahead;
 
   Scorer(const Problem& problem, const Tables& tables, bool for_backward)
       : tables_(tables),
@@ -34,8 +35,8 @@ class Scorer {
         values(capacity.tile, p.value_size()),
         scores(capacity.tile, kBlock) {}
 
-  void begin_span(Index item, Index head, Index first) {
-    span.move_to(p, tables_, item, head, first);
+  void begin_span(const Origin& origin) {
+    span.move_to(p, tables_, origin);
     visibility.begin_span();
     labels.begin_span(queries);
   }
@@ -49,9 +50,25 @@ class Scorer {
       column_keys[j] = span.dropout.column_key(tile.start + j);
   }
 
+  // Queues the keys and values that follow this tile. After a span's last tile, which is when this returns
+  // true, those are the next span's, with its queries.
+  bool look_past(Range tile, const Origin& next) {
+    lookahead.clear();
+    const bool is_last = tile.stop == visibility.keys().stop;
+    const Origin& owner = is_last ? next : span;
+    const Index start = !is_last ? tile.stop
+                        : p.near ? *p.near.template at<std::int32_t>(0, 0, next.item, next.first)
+                                 : 0;
+    if (is_last) lookahead.add(p.query, next.item, next.head, next.first, kSpan);
+    for (const View* tensor : {&p.key, &p.value})
+      lookahead.add(*tensor, owner.item, owner.kv_head, start, kTile);
+    return is_last;
+  }
+
   void score(const Patch& patch) {
     multiply<Paired, kPlain>(paired_keys_.from_row(patch.in_tile), queries.paired_columns(patch.block),
-                             patch.keys.size(), patch.rows.size(), p.key_size(), into(scores));
+                             patch.keys.size(), patch.rows.size(), p.key_size(),
+                             into(scores).fetching(lookahead));
     labels.adjust_scores(patch, scores);
     visibility.apply(patch, scores);
   }

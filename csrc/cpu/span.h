@@ -41,16 +41,28 @@ struct Capacity {
         tile(whole_vectors(std::min(kTile, p.keys()))) {}
 };
 
-struct Span {
-  Index item, head, kv_head;
-  Index first, count;  // its queries
+// Where a span starts. The spans of a call are numbered by item, then head, then position.
+struct Origin {
+  Index item, head, kv_head, first;
+
+  static Index per_head(const Problem& p) { return ceil_div(p.queries(), kSpan); }
+  static Index total(const Problem& p) { return p.batch() * p.heads() * per_head(p); }
+
+  static Origin of(const Problem& p, Index number) {
+    const Index stream = number / per_head(p), head = stream % p.heads();
+    return {stream / p.heads(), head, head / (p.heads() / p.kv_heads()), number % per_head(p) * kSpan};
+  }
+};
+
+struct Span : Origin {
+  Index count;  // of queries
   HeadTables tables;
   Dropout dropout;
   alignas(64) std::uint32_t row_keys[kSpan];
 
-  void move_to(const Problem& p, const Tables& all_tables, Index new_item, Index new_head, Index new_first) {
-    item = new_item, head = new_head, kv_head = head / (p.heads() / p.kv_heads());
-    first = new_first, count = std::min(kSpan, p.queries() - first);
+  void move_to(const Problem& p, const Tables& all_tables, const Origin& origin) {
+    static_cast<Origin&>(*this) = origin;
+    count = std::min(kSpan, p.queries() - first);
     tables = all_tables.of_head(head);
     if (!p.seed) return;
     dropout = Dropout(p, item, head);

@@ -50,6 +50,8 @@ class Visibility {
             *p_.near.at<std::int32_t>(0, 1, span_.item, query)};
   }
 
+  Range keys() const { return keys_; }
+
   void begin_span() {
     keys_ = {p_.keys(), 0};
     for (Index block = 0; block < span_.blocks(); ++block) {
