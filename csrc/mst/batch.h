@@ -42,6 +42,7 @@ class Worker {
  private:
   template <int kVectorBytes>
   void decode(int64_t index) {
+    if (index + 1 < batch_.size) batch_.sentence(index + 1).prefetch();
     const Sentence<Score> sentence = batch_.sentence(index);
     int64_t* heads = batch_.heads + index * batch_.nodes;
     std::fill_n(heads, batch_.nodes, -1);

@@ -161,7 +161,7 @@ class Contraction {
     rows_in_use_ -= lower.row && upper.row;
 
     // Calls `use` with a reader of the group's entries, so that no loop has to ask which kind it is.
-    const auto with_reader = [&](const Group& group, auto use) {
+    const auto with_reader = [&](const Group& group, auto use) __attribute__((always_inline)) {
       const V displaced = splat<double, kLanes>(group.gain);
       if (const double* own = group.row) {
         return use([=](int64_t, int64_t slot, V) {
@@ -179,8 +179,8 @@ class Contraction {
     };
 
     Argmax<double, kLanes> best;
-    with_reader(lower, [&](auto read_lower) {
-      with_reader(upper, [&](auto read_upper) {
+    with_reader(lower, [&](auto read_lower) __attribute__((always_inline)) {
+      with_reader(upper, [&](auto read_upper) __attribute__((always_inline)) {
         sentence.template for_each_vector<kLanes>([&](int64_t first_head, int64_t slot) {
           const V heads = load<kLanes>(numbers + first_head);
           const auto a = read_lower(first_head, slot, heads), b = read_upper(first_head, slot, heads);

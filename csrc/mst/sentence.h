@@ -18,6 +18,16 @@ struct Sentence {
   // row(dependent)[head] scores the arc from head to dependent.
   const Score* row(int dependent) const { return scores + dependent * row_stride; }
 
+  // Padding scatters a short sentence's rows too thinly for the hardware prefetcher.
+  [[gnu::always_inline]] void prefetch() const {
+    constexpr int kShort = 64, kLine = 64 / sizeof(Score);
+    if (words > kShort) return;
+    for (int word = 1; word <= words; ++word) {
+      for (int head = words; head > 0; head -= kLine) __builtin_prefetch(row(word) + head);
+      __builtin_prefetch(row(word));
+    }
+  }
+
   // Covers heads 1 to `words`, at least kLanes of them, with calls visit(first_head, slot), where slot
   // goes up by kLanes from 0. The last vector steps back over its neighbour, so no padding is read.
   template <int kLanes, class Visit>
