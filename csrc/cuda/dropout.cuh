@@ -1,0 +1,43 @@
+// The dropout hash that g2g_kernels/dropout.py defines, for one query row.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "cuda/problem.h"
+
+namespace g2g::cuda {
+
+class RowDropout {
+ public:
+  // `stream` is batch * H + head.
+  __device__ RowDropout(const Dropout& settings, std::uint32_t stream, std::uint32_t row)
+      : settings_(settings) {
+    if (!settings.seed) return;
+    const std::uint32_t offset = stream * 0x9E3779B9u;
+    row_key_ = mix(mix(static_cast<std::uint32_t>(__ldg(settings.seed)) + offset) + row);
+    column_seed_ = mix(static_cast<std::uint32_t>(__ldg(settings.seed + 1)) - offset);
+  }
+
+  // What a weight is multiplied by.
+  __device__ float factor(std::uint32_t column) const {
+    if (!settings_.seed) return 1.f;
+    const std::uint32_t draw = scramble(row_key_ ^ mix(column_seed_ + column)) >> 8;
+    return draw >= settings_.threshold ? settings_.keep_scale : 0.f;
+  }
+
+ private:
+  __device__ static std::uint32_t scramble(std::uint32_t x) {
+    x *= 0x7FEB352Du;
+    return (x ^ x >> 15) * 0x846CA68Bu;
+  }
+
+  __device__ static std::uint32_t mix(std::uint32_t x) {
+    x = scramble(x ^ x >> 16);
+    return x ^ x >> 16;
+  }
+
+  const Dropout& settings_;
+  std::uint32_t row_key_ = 0, column_seed_ = 0;
+};
+
+}  // namespace g2g::cuda

@@ -1,0 +1,107 @@
+// The edges' share of the keys' and values' gradients, column by column, so that each has one writer.
+#include "cuda/edge_gradient.cuh"
+
+namespace g2g::cuda {
+namespace {
+
+struct KeyValueArguments {
+  Backward backward;
+  Rows grad_key, grad_value;
+};
+
+struct KeyValueSum {
+  Slice key, value;
+
+  __device__ KeyValueSum& operator+=(const KeyValueSum& other) {
+    key += other.key, value += other.value;
+    return *this;
+  }
+};
+
+// A column's edges as one query head sees them.
+template <class F>
+struct ColumnEdges {
+  using Sum = KeyValueSum;
+
+  struct Edge {
+    int id, row, label;
+  };
+
+  struct Fetched {
+    int label;
+    EdgeGradient gradient;
+    typename F::Bits query, grad_out;
+  };
+
+  const Problem& p;
+  const Backward& backward;
+  Place place;
+
+  __device__ Edge edge_at(unsigned position) const {
+    const int id = __ldg(p.graph.by_col + position);
+    return {id, __ldg(p.graph.row_by_col + position), __ldg(p.graph.label + id)};
+  }
+
+  __device__ Fetched fetch(Edge edge) const {
+    return {edge.label, EdgeGradient(p, backward, place, edge.id, edge.row),
+            F::read(p.query, place, edge.row), F::read(backward.grad_out, place, edge.row)};
+  }
+
+  __device__ void add(const Fetched& fetched, Sum& sum) const {
+    if (!fetched.gradient.counts()) return;
+    Slice folded = fetched.query.widened();
+    if (p.tables.gate.data) folded = folded * F::read_table(p.tables.gate, place, fetched.label);
+    if (p.tables.query.data) folded += F::read_table(p.tables.query, place, fetched.label);
+    sum.key += fetched.gradient.of_score() * folded;
+    sum.value += fetched.gradient.kept_weight(p.dropout) * fetched.grad_out.widened();
+  }
+};
+
+// Its line's head is one of key and value.
+template <class F>
+class KeyValueGradients {
+ public:
+  using Arguments = KeyValueArguments;
+  using Sum = KeyValueSum;
+
+  __device__ KeyValueGradients(const Problem& p, const Arguments& arguments, const Line& line)
+      : p_(p),
+        arguments_(arguments),
+        line_(line),
+        plain_key_(F::read_for_update(arguments.grad_key, line.place, line.index)),
+        plain_value_(F::read_for_update(arguments.grad_value, line.place, line.index)) {}
+
+  __device__ static void skip(const Problem&, const Arguments&, const Line&) {}
+
+  __device__ Sum sum_edges(unsigned first, unsigned stop, int step) const {
+    Sum sum{};
+    const int group = p_.heads / p_.kv_heads;
+    for (int member = 0; member < group; ++member) {
+      const Place place = line_.place.at_head(line_.place.head * group + member);
+      add_edges(ColumnEdges<F>{p_, arguments_.backward, place}, first, stop, step, sum);
+    }
+    return sum;
+  }
+
+  __device__ void finish(const Sum& sum) const {
+    F::write(arguments_.grad_key, line_.place, line_.index, plain_key_.widened() + p_.scale * sum.key);
+    F::write(arguments_.grad_value, line_.place, line_.index, plain_value_.widened() + sum.value);
+  }
+
+ private:
+  const Problem& p_;
+  const Arguments& arguments_;
+  const Line line_;
+  const typename F::Bits plain_key_, plain_value_;
+};
+
+}  // namespace
+
+void add_key_value_gradients(const Problem& p, const Backward& backward, const Rows& grad_key,
+                             const Rows& grad_value, Stream stream) {
+  walk<KeyValueGradients>("add the keys' and values' gradients", p, Lines::columns(p),
+                          KeyValueArguments{backward, grad_key, grad_value},
+                          {backward.grad_out, grad_key, grad_value}, stream);
+}
+
+}  // namespace g2g::cuda

@@ -1,0 +1,138 @@
+// The Python module. It reads addresses and strides off Call, Gradients and tensors by their Python
+// attributes, so it needs no torch headers. g2g_kernels/cuda_edges.py is its only caller.
+#include <pybind11/pybind11.h>
+
+#include <array>
+#include <stdexcept>
+
+#include "cuda/problem.h"
+
+namespace py = pybind11;
+
+namespace g2g::cuda {
+namespace {
+
+template <class T>
+T* address(py::handle tensor) {
+  return tensor.is_none() ? nullptr : reinterpret_cast<T*>(tensor.attr("data_ptr")().cast<std::uintptr_t>());
+}
+
+DType dtype_of(py::handle tensor) {
+  const std::string name = py::str(tensor.attr("dtype"));
+  if (name == "torch.bfloat16") return DType::bfloat16;
+  if (name == "torch.float16") return DType::float16;
+  if (name == "torch.float32") return DType::float32;
+  if (name == "torch.bool") return DType::boolean;
+  throw py::type_error("the CUDA kernels do not take " + name);
+}
+
+// A tensor's sizes and strides, padded in front to four dimensions.
+struct Shape {
+  std::array<int, 4> size{1, 1, 1, 1};
+  std::array<Index, 4> stride{};
+
+  explicit Shape(py::handle tensor) {
+    const py::tuple sizes = tensor.attr("shape"), strides = tensor.attr("stride")();
+    for (std::size_t from = 0, to = 4 - sizes.size(); to < 4; ++from, ++to) {
+      size[to] = sizes[from].cast<int>();
+      stride[to] = size[to] == 1 ? 0 : strides[from].cast<Index>();
+    }
+  }
+};
+
+Rows to_rows(py::handle tensor, const Shape& shape) {
+  if (shape.size[3] > kMaxWidth || shape.stride[3] > 1)
+    throw std::invalid_argument("the CUDA kernels take vectors of at most 256 adjacent elements");
+  return {address<void>(tensor), shape.stride[0], shape.stride[1], shape.stride[2], shape.size[3]};
+}
+
+Rows to_rows(py::handle tensor) { return tensor.is_none() ? Rows{} : to_rows(tensor, Shape(tensor)); }
+
+Tables to_tables(py::handle tables) {
+  const auto table = [&](const char* name) { return to_rows(tables.attr(name)); };
+  return {table("key"), table("query"), table("value"), table("bias"), table("gate")};
+}
+
+Mask to_mask(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  const auto [item, head, row, col] = Shape(tensor).stride;
+  return {address<void>(tensor), item, head, row, col, dtype_of(tensor)};
+}
+
+Graph to_graph(py::handle layout) {
+  const auto array = [&](const char* name) {
+    if (const auto* data = address<const std::int32_t>(layout.attr(name))) return data;
+    throw std::invalid_argument(std::string("the CUDA kernels take an indexed edge list; this has no ") +
+                                name);
+  };
+  return {.row_start = array("row_start"),
+          .col = array("col"),
+          .label = array("label"),
+          .row = array("row"),
+          .col_start = array("col_start"),
+          .by_col = array("by_col"),
+          .row_by_col = array("row_by_col"),
+          .label_start = array("label_start"),
+          .by_label = array("by_label"),
+          .edges = layout.attr("num_edges").cast<int>(),
+          .max_label = layout.attr("max_label").cast<int>(),
+          .is_shared = py::tuple(layout.attr("shape"))[0].cast<int>() == 1};
+}
+
+Problem to_problem(py::handle call, std::uint32_t drop_threshold, float keep_scale) {
+  const py::object query = call.attr("query"), key = call.attr("key");
+  const Shape query_shape(query), key_shape(key);
+  return {.items = query_shape.size[0],
+          .heads = query_shape.size[1],
+          .kv_heads = key_shape.size[1],
+          .queries = query_shape.size[2],
+          .keys = key_shape.size[2],
+          .dtype = dtype_of(query),
+          .query = to_rows(query, query_shape),
+          .key = to_rows(key, key_shape),
+          .value = to_rows(call.attr("value")),
+          .tables = to_tables(call.attr("tables")),
+          .graph = to_graph(call.attr("graph")),
+          .mask = to_mask(call.attr("mask")),
+          .dropout = {address<const std::int64_t>(call.attr("seed")), drop_threshold, keep_scale},
+          .scale = call.attr("scale").cast<float>(),
+          .is_causal = call.attr("is_causal").cast<bool>()};
+}
+
+Backward to_backward(py::handle grad_out, py::handle weights, py::handle row_mean) {
+  return {to_rows(grad_out), address<EdgeWeight>(weights), address<float>(row_mean)};
+}
+
+void bind_merge(const Problem& p, py::handle out, py::handle stats, std::uintptr_t stream) {
+  merge(p, to_rows(out), address<RowStats>(stats), Stream{stream});
+}
+
+void bind_weigh(const Problem& p, py::handle grad_out, py::handle weights, py::handle row_mean,
+                py::handle stats, std::uintptr_t stream) {
+  weigh(p, to_backward(grad_out, weights, row_mean), address<RowStats>(stats), Stream{stream});
+}
+
+void bind_add_gradients(const Problem& p, py::handle grad_out, py::handle weights, py::handle row_mean,
+                        py::handle grads, py::handle workspace, std::uintptr_t stream) {
+  const Backward backward = to_backward(grad_out, weights, row_mean);
+  add_query_gradient(p, backward, to_rows(grads.attr("query")), Stream{stream});
+  add_key_value_gradients(p, backward, to_rows(grads.attr("key")), to_rows(grads.attr("value")),
+                          Stream{stream});
+  add_table_gradients(p, backward, to_tables(grads.attr("tables")), address<float>(workspace),
+                      Stream{stream});
+}
+
+}  // namespace
+}  // namespace g2g::cuda
+
+PYBIND11_MODULE(_cuda, module) {
+  using namespace g2g::cuda;
+  py::class_<Problem>(module, "Problem", py::module_local())
+      .def(py::init(&to_problem))
+      .def("merge", &bind_merge)
+      .def("weigh", &bind_weigh)
+      .def("add_gradients", &bind_add_gradients)
+      .def("table_workspace_floats", &table_workspace_floats);
+  module.def("why_unusable", &why_unusable);
+  module.attr("BUILD") = G2G_CUDA_BUILD;
+}

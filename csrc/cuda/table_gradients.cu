@@ -1,0 +1,223 @@
+// The tables' gradients: a segmented sum over the edges in the order of their labels.
+//
+// That order is cut into pieces, at every multiple of a fixed size and at every change of label. A block sums
+// one piece in registers and shared memory, and writes one partial sum; a second kernel adds up each label's.
+// The work is thus even however the labels are distributed, and no two threads write to one address.
+#include "cuda/edge_gradient.cuh"
+
+namespace g2g::cuda {
+namespace {
+
+class Pieces {
+ public:
+  explicit Pieces(const Problem& p)
+      : copies(p.graph.is_shared ? p.items : 1),
+        size_(std::max(kMinSize, ceil_div(Index{p.graph.edges} * copies, kMaxCuts))),
+        count_(Index{p.graph.edges} * copies / size_ + p.graph.max_label) {}
+
+  // A shared graph's edges occur once for each item: a position is (index into by_label) * copies + item.
+  int copies;
+
+  Index count() const { return count_; }
+
+  // A label's pieces are first_of(label) up to first_of(label + 1). The last of them may be empty.
+  __device__ Index first_of(const Graph& graph, int label) const {
+    return start_of(graph, label) / size_ + label - 1;
+  }
+
+  struct Piece {
+    Index first, stop;
+  };
+
+  __device__ Piece operator()(const Graph& graph, Index piece) const {
+    int label = 1;  // becomes the last one with first_of(label) <= piece, found without a division
+    for (int last = graph.max_label; label < last;) {
+      const int middle = last - (last - label) / 2;
+      if (start_of(graph, middle) < (piece - middle + 2) * size_)
+        label = middle;
+      else
+        last = middle - 1;
+    }
+    const Index cut = (piece - label + 1) * size_;
+    return {max(cut, start_of(graph, label)), min(cut + size_, start_of(graph, label + 1))};
+  }
+
+ private:
+  static constexpr Index kMinSize = 16 * kWarps, kMaxCuts = 1024;  // The second bounds the workspace.
+
+  __device__ Index start_of(const Graph& graph, int label) const {
+    return Index{__ldg(graph.label_start + label)} * copies;
+  }
+
+  Index size_, count_;
+};
+
+// One table's partial sums, [pieces, parts, width]. A part is a head, or, if the heads share the table, the
+// heads of one block.
+struct Partials {
+  Rows sums;  // a piece is a row, and a part is a head
+  Rows grad;
+  int parts;
+
+  __host__ __device__ bool is_per_head() const { return grad.head_stride != 0; }
+};
+
+constexpr int kTables = 5;
+
+struct TableArguments {
+  Teams teams;
+  Pieces pieces;
+  PerTable<Partials> partials;
+  Index workspace_floats = 0;
+
+  TableArguments(const Problem& p, const Tables& grads, float* workspace) : teams(p), pieces(p) {
+    const auto lay_out = [&](const Rows& grad) {
+      const int parts = grad.head_stride ? p.heads : teams.head_groups(p.heads);
+      float* data = workspace && grad.data ? workspace + workspace_floats : nullptr;
+      const Rows sums{data, 0, grad.width, Index{parts} * grad.width, grad.width};
+      workspace_floats += pieces.count() * sums.row_stride;
+      return Partials{sums, grad, parts};
+    };
+    partials = {lay_out(grads.key), lay_out(grads.query), lay_out(grads.value), lay_out(grads.bias),
+                lay_out(grads.gate)};
+  }
+};
+
+template <class F>
+struct LabelEdges {
+  struct Sum {
+    Slice key, query, value, gate;
+    float bias;
+  };
+
+  struct Edge {
+    int id, item, row, col;
+  };
+
+  struct Fetched {
+    EdgeGradient gradient;
+    typename F::Bits query, key, grad_out;
+  };
+
+  const Problem& p;
+  const Backward& backward;
+  int copies;
+  Place place, key_place;
+
+  __device__ Edge edge_at(Index position) const {
+    const int id = __ldg(p.graph.by_label + position / copies), row = __ldg(p.graph.row + id);
+    const int item = p.graph.is_shared ? static_cast<int>(position % copies) : row / p.queries;
+    return {id, item, row % p.queries, __ldg(p.graph.col + id)};
+  }
+
+  __device__ Fetched fetch(Edge edge) const {
+    const Tables& tables = p.tables;
+    const Place here = place.at_item(edge.item);
+    Fetched fetched{EdgeGradient(p, backward, here, edge.id, edge.row), {}, {}, {}};
+    if (tables.key.data || tables.gate.data) fetched.query = F::read(p.query, here, edge.row);
+    if (tables.query.data || tables.gate.data)
+      fetched.key = F::read(p.key, key_place.at_item(edge.item), edge.col);
+    if (tables.value.data) fetched.grad_out = F::read(backward.grad_out, here, edge.row);
+    return fetched;
+  }
+
+  __device__ void add(const Fetched& fetched, Sum& sum) const {
+    if (!fetched.gradient.counts()) return;
+    const float grad_score = fetched.gradient.of_score(), grad_dot = p.scale * grad_score;
+    const Slice query = fetched.query.widened(), key = fetched.key.widened();
+    sum.key += grad_dot * query;
+    sum.query += grad_dot * key;
+    sum.value += fetched.gradient.kept_weight(p.dropout) * fetched.grad_out.widened();
+    if (p.tables.gate.data) sum.gate += grad_dot * query * key;
+    sum.bias += grad_score;
+  }
+};
+
+__device__ void write_partial(const Partials& partials, Teams teams, Place place, Slice sum) {
+  if (!partials.sums.data) return;
+  gather_in_first_warp(sum);
+  if (warp_index() != 0) return;
+  if (!partials.is_per_head()) {
+    sum = Slice::of([&](int c) { return teams.sum_across(sum.at[c]); });
+    if (!teams.is_first()) return;
+    place = place.at_head(blockIdx.y);
+  }
+  Format<float, false>::write(partials.sums, place, blockIdx.x, sum);
+}
+
+// The grid is pieces by groups of heads.
+template <class F>
+__global__ void __launch_bounds__(kThreads, 2)
+    sum_pieces_kernel(const __grid_constant__ Problem p, const __grid_constant__ Backward backward,
+                      const __grid_constant__ TableArguments arguments) {
+  const Teams teams = arguments.teams;
+  const Place place = teams.place(0, p.heads);
+  const LabelEdges<F> edges{p, backward, arguments.pieces.copies, place, key_place(p, place)};
+  const auto [first, stop] = arguments.pieces(p.graph, blockIdx.x);
+  typename LabelEdges<F>::Sum sum{};
+  add_edges(edges, first + warp_index(), stop, kWarps, sum);
+
+  const PerTable<Partials>& partials = arguments.partials;
+  write_partial(partials.key, teams, place, sum.key);
+  write_partial(partials.query, teams, place, sum.query);
+  write_partial(partials.value, teams, place, sum.value);
+  write_partial(partials.gate, teams, place, sum.gate);
+  write_partial(partials.bias, teams, place, {place.leads_team() ? sum.bias : 0.f});
+}
+
+// The partial sums of a label form a matrix, whose column sums are that label's gradient.
+__host__ __device__ Index count_columns(const Partials& partials) {
+  return partials.is_per_head() ? partials.sums.row_stride : partials.sums.width;
+}
+
+// The grid is labels by tiles of 32 columns by tables.
+__global__ void __launch_bounds__(kThreads)
+    sum_labels_kernel(const __grid_constant__ Graph graph, const __grid_constant__ TableArguments arguments) {
+  const PerTable<Partials>& all = arguments.partials;
+  const Partials& partials = blockIdx.z == 0   ? all.key
+                             : blockIdx.z == 1 ? all.query
+                             : blockIdx.z == 2 ? all.value
+                             : blockIdx.z == 3 ? all.bias
+                                               : all.gate;
+  const Index columns = count_columns(partials);
+  if (blockIdx.y * kWarpSize >= columns) return;
+  const int label = blockIdx.x + 1, column = blockIdx.y * kWarpSize + lane_index();
+  const int rows_per_piece = partials.is_per_head() ? 1 : partials.parts;
+  const Index first = arguments.pieces.first_of(graph, label) * rows_per_piece;
+  const Index stop = arguments.pieces.first_of(graph, label + 1) * rows_per_piece;
+
+  float sum = 0.f;
+  if (column < columns) {
+#pragma unroll 4
+    for (Index row = first + warp_index(); row < stop; row += kWarps)
+      sum += __ldg(static_cast<const float*>(partials.sums.data) + row * columns + column);
+  }
+  gather_in_first_warp(sum);
+  const int width = partials.grad.width;
+  if (warp_index() == 0 && column < columns)
+    *address_of<float>(partials.grad, {0, column / width, column % width}, label) += sum;
+}
+
+}  // namespace
+
+Index table_workspace_floats(const Problem& p) {
+  return TableArguments(p, p.tables, nullptr).workspace_floats;
+}
+
+void add_table_gradients(const Problem& p, const Backward& backward, const Tables& grads, float* workspace,
+                         Stream stream) {
+  const TableArguments arguments(p, grads, workspace);
+  if (arguments.workspace_floats == 0) return;
+  with_format(p, {backward.grad_out}, [&]<class F>(F) {
+    const Grid grid{arguments.pieces.count(), arguments.teams.head_groups(p.heads), 1, kGatherBytes<Slice>};
+    launch("sum the tables' gradients by piece", sum_pieces_kernel<F>, grid, stream, p, backward, arguments);
+  });
+
+  const auto& [key, query, value, bias, gate] = arguments.partials;
+  const Index columns = std::max({count_columns(key), count_columns(query), count_columns(value),
+                                  count_columns(bias), count_columns(gate)});
+  const Grid grid{p.graph.max_label, ceil_div(columns, kWarpSize), kTables, kGatherBytes<float>};
+  launch("sum the tables' gradients by label", sum_labels_kernel, grid, stream, p.graph, arguments);
+}
+
+}  // namespace g2g::cuda
