@@ -8,8 +8,9 @@ import torch
 
 from g2g_kernels.call import Backend
 
-_MODULES = {"cpu": "g2g_kernels.cpu", "torch": "g2g_kernels.chunked"}
-_FASTEST_FIRST = {"cpu": ("cpu",)}  # by device type; "torch" is everyone's last resort
+_MODULES = {"cpu": "g2g_kernels.cpu", "triton": "g2g_kernels.triton_backend", "torch": "g2g_kernels.chunked"}
+# By device type; "torch" is everyone's last resort.
+_FASTEST_FIRST = {"cpu": ("cpu",), "cuda": ("triton",)}
 
 NAMES = tuple(_MODULES)
 

@@ -1,5 +1,6 @@
 """Everything that can run the operation on this machine. The shared suite runs once for each."""
 
+import importlib.util
 from dataclasses import dataclass, field
 
 import torch
@@ -38,6 +39,9 @@ def available():
     ]
     if torch.cuda.is_available():
         targets.append(Target("torch-gpu", "torch", "cuda"))
+        targets.append(Target("triton", "triton", "cuda"))
+    elif importlib.util.find_spec("triton"):
+        targets.append(Target("triton-interpreted", "triton", random_cases=24))
     return targets
 
 

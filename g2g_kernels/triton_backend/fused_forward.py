@@ -1,0 +1,63 @@
+"""The fused forward pass: online softmax over a block of queries and its range of keys."""
+
+import triton.language as tl
+from torch import Tensor
+
+from g2g_kernels.call import Call
+from g2g_kernels.triton_backend import blocks, cells, dropout_mask, launch, problem, sweep, tiles
+from g2g_kernels.triton_backend.problem import Problem, Rows
+
+
+def run(call: Call, p: Problem, out: Tensor, stats: Tensor) -> None:
+    tile = tiles.choose("forward", call)
+    launch.over_queries(attend, call, tile, p, problem.rows(out), stats)
+
+
+@launch.kernel
+def attend(
+    p: Problem,
+    out: Rows,
+    stats: tl.tensor,
+    num_queries: tl.int32,
+    num_keys: tl.int32,
+    num_labels: tl.int32,
+    LINES: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    stream, first = blocks.own_block(num_queries, LINES, p.is_causal)  # The longest sweeps start first.
+    at = blocks.place(p, stream, num_queries, num_keys, num_labels)
+    i = first + tl.arange(0, LINES)
+    present = i < num_queries
+    q = blocks.load_rows(p.query, at.item, at.head, i, present)
+    folded = blocks.rounded(cells.fold(p, at, q, 0), q.dtype)
+    hash_keys = dropout_mask.stream_keys(p, at)
+
+    top = tl.full([LINES], -float("inf"), tl.float32)
+    total = tl.full([LINES], 0, tl.float32)
+    kept_total = tl.full([LINES], 0, tl.float32)
+    result = tl.full([LINES, out.width], 0, tl.float32)
+    keys, holes = sweep.begin(p, at, i, STEP, False)
+    for start in range(keys.start, keys.stop, STEP):
+        j = tl.multiple_of(start, STEP) + tl.arange(0, STEP)
+        live = sweep.live_keys(p, at, j)
+        k = blocks.load_rows(p.key, at.item, at.kv_head, j, live)
+        labels = cells.labels_of(p, at, i[:, None], j[None, :])
+        product = blocks.dot(p, folded, tl.trans(k))
+        score = cells.scores(p, at, product, i[:, None], j[None, :], live[None, :], labels)
+        score, holes = sweep.hide(p, at, keys, holes, score, i, start, False)
+        weight, decay, top, total = cells.softmax_step(p, score, top, total)
+        if p.dropout is not None:
+            weight = tl.where(dropout_mask.keeps(p, hash_keys, i[:, None], j[None, :]), weight, 0.0)
+            kept_total = kept_total * decay + tl.sum(weight, 1)
+        v = blocks.load_rows(p.value, at.item, at.kv_head, j, live)
+        result = blocks.dot(p, weight, v, result * decay[:, None])
+
+    factor = cells.inverse(total)
+    if p.dropout is not None:
+        factor *= p.dropout.keep_scale
+    else:
+        kept_total = total
+    if p.tables.value is not None:
+        result += kept_total[:, None] * blocks.table_rows(p.tables.value, at, 0)
+    blocks.store_rows(out, at.item, at.head, i, present, result * factor[:, None])
+    cells.store_stats(stats, at, i, present, top if p.natural_units else top / cells.LOG2_E, total)

@@ -1,0 +1,211 @@
+"""A call as the kernels take it: nested tuples of pointers, strides and compile-time constants.
+
+Whatever is None or a `tl.constexpr` here is compiled in, so an absent term costs nothing. Triton also compiles
+a variant for each integer in a tuple that is 1 or a multiple of 16. Lengths and counts therefore travel apart,
+as arguments num_..., and the only numbers here that follow the length are strides of vector loads.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from g2g_kernels import dropout
+from g2g_kernels.call import Call, Tables
+
+MIN_DOT_SIZE = 16
+
+
+class Rows(NamedTuple):
+    """[B, H, N, size], whose last stride is 1."""
+
+    pointer: Tensor
+    item_stride: int
+    head_stride: int
+    row_stride: int
+    size: tl.constexpr
+    width: tl.constexpr  # of a tile: `size` rounded up to a power of two
+
+
+class Pairs(NamedTuple):
+    """A number per pair: [B, H, Nq, Nk] with stride 0 where it is broadcast."""
+
+    pointer: Tensor
+    item_stride: int
+    head_stride: int
+    query_stride: int
+    key_stride: int
+    is_per_key: tl.constexpr  # the same for all queries
+
+
+class Table(NamedTuple):
+    """Contiguous float32 [1 or H, L, size]."""
+
+    pointer: Tensor
+    is_per_head: tl.constexpr
+    size: tl.constexpr
+    width: tl.constexpr
+
+
+class TableSet(NamedTuple):
+    key: Table | None
+    query: Table | None
+    value: Table | None
+    bias: Table | None
+    gate: Table | None
+
+
+class Vectors(NamedTuple):
+    """Contiguous vectors, of which a head's is number `item * item_step + head * head_step`."""
+
+    pointer: Tensor
+    item_step: int
+    head_step: int
+
+
+class Adjacency(NamedTuple):
+    """The edges of each query, or of each key, in order. See `Layout`."""
+
+    starts: Vectors
+    other: Tensor | None  # an edge's position on the other side
+    holes: Tensor | None
+
+
+class LabelTiles(NamedTuple):
+    """A label matrix, and the relation terms as contiguous float32 [B, H, N, L]."""
+
+    labels: Pairs
+    query_scores: Tensor | None  # scale * q . rel_key + rel_bias
+    key_scores: Tensor | None  # scale * k . rel_query
+    grad_weights: Tensor | None  # grad_out . rel_value
+    sums_in_order: tl.constexpr
+
+
+class Dropout(NamedTuple):
+    seed: Tensor
+    threshold: int
+    keep_scale: float
+
+
+class Problem(NamedTuple):
+    query: Rows
+    key: Rows
+    value: Rows
+    heads: int
+    group: int  # query heads per key head
+    scale: float
+    tables: TableSet  # all None with label tiles, which hold the terms themselves
+    by_query: Adjacency | None
+    by_key: Adjacency | None
+    label_tiles: LabelTiles | None
+    near: Vectors | None  # int32 [1 or B, N, 2]: see Call.near_ranges
+    live: Vectors | None  # uint8 [1 or B, 1 or H, Nk]: see Call.live_keys
+    mask: Pairs | None  # None if `live` says it all
+    dropout: Dropout | None
+    is_causal: tl.constexpr
+    precision: tl.constexpr  # of a float32 tl.dot
+    # Scores stay in natural units until the row's top is subtracted. Otherwise log2(e) rides on `scale` and a
+    # weight costs one multiply-add, whose rounding only half precision with no large addend can afford.
+    natural_units: tl.constexpr
+
+
+def for_edges(call: Call) -> Problem:
+    """All that is needed to score single pairs."""
+    mask = None if call.mask is None else pairs(call.mask)
+    allows_tf32 = call.query.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    by_query, by_key = _adjacencies(call)
+    return Problem(
+        query=rows(call.query),
+        key=rows(call.key),
+        value=rows(call.value),
+        heads=call.query.shape[1],
+        group=call.query.shape[1] // call.key.shape[1],
+        scale=float(call.scale),
+        tables=table_set(call.tables),
+        by_query=by_query,
+        by_key=by_key,
+        label_tiles=None,
+        near=None,
+        live=None,
+        mask=mask,
+        dropout=_dropout(call),
+        is_causal=tl.constexpr(call.is_causal),
+        precision=tl.constexpr("tf32" if allows_tf32 else "ieee"),
+        natural_units=tl.constexpr(True),
+    )
+
+
+def for_tiles(call: Call, label_tiles: LabelTiles | None = None) -> Problem:
+    """The fused pass needs the key ranges too."""
+    problem = for_edges(call)
+    near, live = call.near_ranges(), call.live_keys()
+    if live is not None:
+        live = live[:, :, 0].expand(-1, -1, call.key.shape[2]).contiguous().view(torch.uint8)
+    adds_mask = call.mask is not None and call.mask.is_floating_point()
+    return problem._replace(
+        tables=problem.tables if label_tiles is None else TableSet(None, None, None, None, None),
+        label_tiles=label_tiles,
+        near=None if near is None else _vectors(call, near.permute(1, 2, 0).contiguous(), near.shape[1], 1),
+        live=None if live is None else _vectors(call, live, *live.shape[:2]),
+        mask=problem.mask if call.mask is not None and (adds_mask or call.mask.shape[2] > 1) else None,
+        natural_units=tl.constexpr(adds_mask or label_tiles is not None or call.query.dtype == torch.float32),
+    )
+
+
+def sizes(call: Call) -> dict[str, Any]:
+    """The arguments that every kernel takes beside its `Problem`."""
+    given = next((table for table in call.tables if table is not None), None)
+    num_labels = 1 if given is None else given.shape[1]
+    if call.graph is not None and call.graph.matrix is not None:
+        num_labels = call.graph.max_label + 1
+    return {"num_queries": call.query.shape[2], "num_keys": call.key.shape[2], "num_labels": num_labels}
+
+
+def tile_width(size: int) -> int:
+    return max(MIN_DOT_SIZE, 1 << (size - 1).bit_length())
+
+
+def rows(x: Tensor) -> Rows:
+    item_stride, head_stride, row_stride, _ = x.stride()
+    size = x.shape[3]
+    return Rows(x, item_stride, head_stride, row_stride, tl.constexpr(size), tl.constexpr(tile_width(size)))
+
+
+def pairs(x: Tensor) -> Pairs:
+    item, head, query, key = (stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True))
+    pointer = x.view(torch.uint8) if x.dtype == torch.bool else x
+    return Pairs(pointer, item, head, query, key, tl.constexpr(query == 0))
+
+
+def table_set(tables: Tables) -> TableSet:
+    def table(x: Tensor, width: int) -> Table:
+        return Table(x, tl.constexpr(x.shape[0] > 1), tl.constexpr(x.shape[-1]), tl.constexpr(width))
+
+    named = tables._asdict().items()
+    return TableSet(
+        *(
+            None if x is None else table(x, 1 if name == "bias" else tile_width(x.shape[-1]))
+            for name, x in named
+        )
+    )
+
+
+def _vectors(call: Call, x: Tensor, items: int, heads: int) -> Vectors:
+    return Vectors(x, heads if items == call.query.shape[0] else 0, int(heads > 1))
+
+
+def _adjacencies(call: Call) -> tuple[Adjacency | None, Adjacency | None]:
+    graph = call.graph
+    if graph is None or graph.row_start is None or graph.col_start is None:
+        return None, None
+    return (
+        Adjacency(_vectors(call, graph.row_start, graph.shape[0], 1), graph.col, graph.row_holes),
+        Adjacency(_vectors(call, graph.col_start, graph.shape[0], 1), graph.row_by_col, graph.col_holes),
+    )
+
+
+def _dropout(call: Call) -> Dropout | None:
+    if call.seed is None:
+        return None
+    return Dropout(call.seed, dropout.threshold(call.dropout_p), dropout.keep_scale(call.dropout_p))

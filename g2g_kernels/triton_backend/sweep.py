@@ -1,0 +1,151 @@
+"""Which tiles a block of lines visits, and which of their cells it sees.
+
+Lines are queries that sweep over keys or, with OF_KEYS, keys that sweep over queries. A tile is [lines, STEP].
+There is one pipelined loop. Range checks and holes sit behind branches that the whole block takes together,
+so a tile that lies inside every line's range and holds no edge pays two scalar comparisons for them.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from g2g_kernels import layout
+from g2g_kernels.triton_backend.blocks import Place, own_vector
+from g2g_kernels.triton_backend.problem import Adjacency, Problem
+
+_IN_WORD = tl.constexpr(layout.HOLE_BITS - 1)
+_NEVER = tl.constexpr(layout.MAX_INDEX)
+_SCAN = tl.constexpr(512)  # keys per step of the search for padding
+
+
+class Sweep(NamedTuple):
+    start: tl.tensor  # a multiple of STEP
+    stop: tl.tensor
+    common_start: tl.tensor  # Positions from here to common_stop are in the range of every line.
+    common_stop: tl.tensor
+
+
+class Holes(NamedTuple):
+    """Each line's next edge along the sweep."""
+
+    edge: tl.tensor
+    end: tl.tensor
+    position: tl.tensor
+    soonest: tl.tensor  # the least position
+
+
+@triton.jit
+def begin(p: Problem, at: Place, lines: tl.tensor, STEP: tl.constexpr, OF_KEYS: tl.constexpr) -> tuple:
+    """The block's `Sweep`, and its `Holes` at the start of it."""
+    first, last = _ranges(p, at, lines, OF_KEYS)
+    start, stop = tl.min(first), tl.max(last)
+    if p.live is not None:
+        if OF_KEYS:
+            stop *= tl.max(live_keys(p, at, lines).to(tl.int32))
+        else:
+            start, stop = _without_padding(p, at, start, stop)
+    start = start // STEP * STEP
+    if p.by_query is None:
+        holes = Holes(start, start, start, start)  # never read
+    elif OF_KEYS:
+        holes = _first_holes(p.by_key, at, lines, at.num_keys, start)
+    else:
+        holes = _first_holes(p.by_query, at, lines, at.num_queries, start)
+    return Sweep(start, stop, tl.max(first), tl.min(last)), holes
+
+
+@triton.jit
+def hide(
+    p: Problem,
+    at: Place,
+    sweep: Sweep,
+    holes: Holes,
+    score: tl.tensor,
+    lines: tl.tensor,
+    start: tl.tensor,
+    OF_KEYS: tl.constexpr,
+) -> tuple:
+    """Sets to -inf the cells outside their line's range or under an edge. Returns the next `Holes` too."""
+    STEP: tl.constexpr = score.shape[1]
+    if (start < sweep.common_start) | (start + STEP > sweep.common_stop):
+        first, last = _ranges(p, at, lines, OF_KEYS)
+        others = start + tl.arange(0, STEP)[None, :]
+        score = tl.where((others >= first[:, None]) & (others < last[:, None]), score, -float("inf"))
+    if p.by_query is not None:
+        if holes.soonest < start + STEP:
+            score, holes = _punch(p.by_key if OF_KEYS else p.by_query, holes, score, start)
+    return score, holes
+
+
+@triton.jit
+def live_keys(p: Problem, at: Place, j: tl.tensor) -> tl.tensor:
+    """The other keys may hold NaN, and are never loaded."""
+    live = j < at.num_keys
+    if p.live is not None:
+        live = tl.load(own_vector(p.live, at, at.num_keys) + j, live, 0) != 0
+    return live
+
+
+@triton.jit
+def near_range(p: Problem, at: Place, lines: tl.tensor) -> tuple:
+    bounds = own_vector(p.near, at, 2 * at.num_queries) + 2 * tl.minimum(lines, at.num_queries - 1)
+    return tl.load(bounds), tl.load(bounds + 1)
+
+
+@triton.jit
+def _ranges(p: Problem, at: Place, lines: tl.tensor, OF_KEYS: tl.constexpr) -> tuple:
+    """Each line sees nothing outside [first, last)."""
+    if p.near is not None and p.label_tiles is None:  # A label matrix has edges in every tile.
+        first, last = near_range(p, at, lines)
+    else:
+        first = tl.full(lines.shape, 0, tl.int32)
+        last = first + (at.num_queries if OF_KEYS else at.num_keys)
+    if p.is_causal:
+        if OF_KEYS:
+            first = tl.maximum(first, lines)
+        else:
+            last = tl.minimum(last, lines + 1)
+    return first, last
+
+
+@triton.jit
+def _without_padding(p: Problem, at: Place, start: tl.tensor, stop: tl.tensor) -> tuple:
+    """Narrows a range of keys to its first and last live one."""
+    first, last = stop, start
+    for scanned in range(start, stop, _SCAN):
+        j = scanned + tl.arange(0, _SCAN)
+        live = live_keys(p, at, j) & (j < stop)
+        first = tl.minimum(first, tl.min(tl.where(live, j, stop)))
+        last = tl.maximum(last, tl.max(tl.where(live, j + 1, start)))
+    return first, tl.where(first < last, last, 0)
+
+
+@triton.jit
+def _first_holes(edges: Adjacency, at: Place, lines: tl.tensor, length: tl.tensor, start: tl.tensor) -> Holes:
+    """Bisects each line's edges for the first at or after `start`, so that far edges cost next to nothing."""
+    bounds = own_vector(edges.starts, at, length) + lines
+    low, end = tl.load(bounds, lines < length, 0), tl.load(bounds + 1, lines < length, 0)
+    high = tl.where(start > 0, end, low)
+    while tl.max(high - low) > 0:
+        middle = low + (high - low) // 2
+        is_before = tl.load(edges.other + middle, low < high, _NEVER) < start
+        low, high = tl.where(is_before, middle + 1, low), tl.where(is_before, high, middle)
+    return _holes_at(edges, low, end)
+
+
+@triton.jit
+def _punch(edges: Adjacency, holes: Holes, score: tl.tensor, start: tl.tensor) -> tuple:
+    STEP: tl.constexpr = score.shape[1]
+    word = tl.load(edges.holes + holes.edge, holes.position < start + STEP, 0) >> (start & _IN_WORD.value)
+    bit = tl.arange(0, STEP)[None, :]
+    halves = tl.where(bit < 32, word.to(tl.int32)[:, None], (word >> 32).to(tl.int32)[:, None])
+    is_hole = halves >> (bit & 31) & 1
+    score = tl.where(is_hole != 0, -float("inf"), score)
+    return score, _holes_at(edges, holes.edge + tl.sum(is_hole, 1), holes.end)
+
+
+@triton.jit
+def _holes_at(edges: Adjacency, edge: tl.tensor, end: tl.tensor) -> Holes:
+    position = tl.load(edges.other + edge, edge < end, _NEVER)
+    return Holes(edge, end, position, tl.min(position))
