@@ -27,18 +27,18 @@ class Normaliser(NamedTuple):
 @triton.jit
 def fold(p: Problem, at: Place, q: tl.tensor, labels: tl.tensor) -> tl.tensor:
     """q * rel_gate + rel_query."""
-    if p.tables.gate is not None:
-        q = q.to(tl.float32) * table_rows(p.tables.gate, at, labels)
-    if p.tables.query is not None:
-        q = q.to(tl.float32) + table_rows(p.tables.query, at, labels)
+    if p.rel_gate is not None:
+        q = q.to(tl.float32) * table_rows(p.rel_gate, at, labels)
+    if p.rel_query is not None:
+        q = q.to(tl.float32) + table_rows(p.rel_query, at, labels)
     return q
 
 
 @triton.jit
 def labels_of(p: Problem, at: Place, i: tl.tensor, j: tl.tensor) -> tl.tensor:
     labels = 0
-    if p.label_tiles is not None:
-        labels = load_pairs(p.label_tiles.labels, at, i, j, (i < at.num_queries) & (j < at.num_keys))
+    if p.labels is not None:
+        labels = load_pairs(p.labels, at, i, j, (i < at.num_queries) & (j < at.num_keys))
         # Keeps look-ups in bounds even if the caller's matrix was changed behind autograd's back.
         labels = tl.minimum(labels.to(tl.uint32), (at.num_labels - 1).to(tl.uint32)).to(tl.int32)
     return labels
@@ -58,11 +58,11 @@ def scores(
 ) -> tl.tensor:
     """From the product of folded queries and keys. `sweep.hide` has yet to apply ranges and holes."""
     score = product * (p.scale if p.natural_units else p.scale * LOG2_E)
-    if p.label_tiles is not None:
-        if p.label_tiles.query_scores is not None:
-            score += look_up(p.label_tiles.query_scores, at, i, at.num_queries, labels)
-        if p.label_tiles.key_scores is not None:
-            score += look_up(p.label_tiles.key_scores, at, j, at.num_keys, labels)
+    if p.labels is not None:
+        if p.query_scores is not None:
+            score += look_up(p.query_scores, at, i, at.num_queries, labels)
+        if p.key_scores is not None:
+            score += look_up(p.key_scores, at, j, at.num_keys, labels)
         if p.near is not None:
             first, last = near_range(p, at, i)
             score = tl.where((labels != 0) | (j >= first) & (j < last), score, -float("inf"))
@@ -144,7 +144,7 @@ def sum_by_label(
 ) -> None:
     """sums[item, head, line, label] += tile, in memory that only this program writes."""
     own = sums + (at.stream * length + lines) * at.num_labels
-    if p.label_tiles.sums_in_order:  # One thread makes all additions to an address, tile after tile.
+    if p.sums_in_order:  # One thread makes all additions to an address, tile after tile.
         for label in range(at.num_labels):
             part = tl.sum(tl.where(labels == label, tile, 0.0), 1)
             tl.atomic_add(own + label, part, lines < length, sem="relaxed")

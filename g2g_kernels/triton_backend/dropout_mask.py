@@ -23,7 +23,7 @@ def stream_keys(p: Problem, at: Place) -> tuple:
 
 
 @triton.jit
-def keeps(p: Problem, keys: tuple, i: tl.tensor, j: tl.tensor) -> tl.tensor:
+def keeps(p: Problem, keys: tl.tuple, i: tl.tensor, j: tl.tensor) -> tl.tensor:
     """Whether each pair survives. i and j broadcast together."""
     pair = _mix(keys[0] + i.to(tl.uint32)) ^ _mix(keys[1] + j.to(tl.uint32))
     return (_scramble(pair) >> 8).to(tl.int32) >= p.dropout.threshold

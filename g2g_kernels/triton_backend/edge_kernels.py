@@ -11,9 +11,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from g2g_kernels.call import Tables
 from g2g_kernels.triton_backend import blocks, cells, dropout_mask, launch, table_sums
 from g2g_kernels.triton_backend.blocks import Place
-from g2g_kernels.triton_backend.problem import Problem, Rows, TableSet
+from g2g_kernels.triton_backend.problem import Problem, Rows
 
 
 class EdgeList(NamedTuple):
@@ -49,7 +50,7 @@ def merge(
 ) -> None:
     stream, first = blocks.own_block(num_queries, LINES, False)
     at = blocks.place(p, stream, num_queries, num_keys, num_labels)
-    run = _run(blocks.own_vector(p.by_query.starts, at, num_queries), first, num_queries, LINES)
+    run = _run(blocks.own_vector(p.by_query, at, num_queries), first, num_queries, LINES)
     if run.start < run.stop:
         lines, has_edges = first + tl.arange(0, LINES), run.line_start < run.line_stop
         hash_keys = dropout_mask.stream_keys(p, at)
@@ -85,7 +86,7 @@ def weigh(
 ) -> None:
     stream, first = blocks.own_block(num_queries, LINES, False)
     at = blocks.place(p, stream, num_queries, num_keys, num_labels)
-    run = _run(blocks.own_vector(p.by_query.starts, at, num_queries), first, num_queries, LINES)
+    run = _run(blocks.own_vector(p.by_query, at, num_queries), first, num_queries, LINES)
     hash_keys = dropout_mask.stream_keys(p, at)
     weights, kept_weights, grad_weights = _planes(p, at, weighed, num_edges)
     mean = tl.full([LINES], 0, tl.float32)
@@ -123,17 +124,17 @@ def add_to_queries(
 ) -> None:
     stream, first = blocks.own_block(num_queries, LINES, False)
     at = blocks.place(p, stream, num_queries, num_keys, num_labels)
-    run = _run(blocks.own_vector(p.by_query.starts, at, num_queries), first, num_queries, LINES)
+    run = _run(blocks.own_vector(p.by_query, at, num_queries), first, num_queries, LINES)
     grad_q = tl.full([LINES, p.query.width], 0, tl.float32)
     for start in range(run.start, run.stop, STEP):
         edge = start + tl.arange(0, STEP)
         i, j, label = _ends(p, graph, at, edge, edge < run.stop)
         grad_score, _, counts = _coefficients(p, at, weighed, row_mean, num_edges, edge, i, edge < run.stop)
         direction = blocks.load_rows(p.key, at.item, at.kv_head, j, counts).to(tl.float32)
-        if p.tables.gate is not None:
-            direction *= blocks.table_rows(p.tables.gate, at, label[:, None])
-        if p.tables.key is not None:
-            direction += blocks.table_rows(p.tables.key, at, label[:, None])
+        if p.rel_gate is not None:
+            direction *= blocks.table_rows(p.rel_gate, at, label[:, None])
+        if p.rel_key is not None:
+            direction += blocks.table_rows(p.rel_key, at, label[:, None])
         grad_q = blocks.dot(p, _spread(run, edge, grad_score), direction, grad_q)
     lines, has_edges = first + tl.arange(0, LINES), run.line_start < run.line_stop
     blocks.add_to_rows(grad_query, at.item, at.head, lines, has_edges, grad_q * p.scale)
@@ -157,7 +158,7 @@ def add_to_keys(
 ) -> None:
     kv_stream, first = blocks.own_block(num_keys, LINES, False)
     own = blocks.place(p, kv_stream * p.group, num_queries, num_keys, num_labels)
-    run = _run(blocks.own_vector(p.by_key.starts, own, num_keys), first, num_keys, LINES)
+    run = _run(blocks.own_vector(p.by_key, own, num_keys), first, num_keys, LINES)
     grad_k = tl.full([LINES, p.key.width], 0, tl.float32)
     grad_v = tl.full([LINES, p.value.width], 0, tl.float32)
     for start in range(run.start, run.stop, STEP):
@@ -184,7 +185,7 @@ def sum_tables(
     weighed: tl.tensor,
     row_mean: tl.tensor,
     grad_out: Rows,
-    partial_sums: TableSet,
+    partial_sums: Tables,
     num_used: tl.int32,
     num_parts: tl.int32,
     num_copies: tl.int32,
@@ -230,15 +231,15 @@ def sum_tables(
     lines = first + tl.arange(0, LINES)[:, None]
     slots, used = head_and_part.to(tl.int64) * num_used + lines, lines < num_used
     if partial_sums.key is not None:
-        table_sums.store(partial_sums.key, slots, used, of_key * p.scale)
+        table_sums.store(partial_sums.key, p.rel_key, slots, used, of_key * p.scale)
     if partial_sums.query is not None:
-        table_sums.store(partial_sums.query, slots, used, of_query * p.scale)
+        table_sums.store(partial_sums.query, p.rel_query, slots, used, of_query * p.scale)
     if partial_sums.gate is not None:
-        table_sums.store(partial_sums.gate, slots, used, of_gate * p.scale)
+        table_sums.store(partial_sums.gate, p.rel_gate, slots, used, of_gate * p.scale)
     if partial_sums.bias is not None:
-        table_sums.store(partial_sums.bias, slots, used, of_bias[:, None])
+        table_sums.store(partial_sums.bias, p.rel_bias, slots, used, of_bias[:, None])
     if partial_sums.value is not None:
-        table_sums.store(partial_sums.value, slots, used, of_value)
+        table_sums.store(partial_sums.value, p.rel_value, slots, used, of_value)
 
 
 @triton.jit
@@ -265,7 +266,7 @@ def _spread(run: Run, rank: tl.tensor, coefficient: tl.tensor) -> tl.tensor:
 @triton.jit
 def _ends(p: Problem, graph: EdgeList, at: Place, edge: tl.tensor, present: tl.tensor) -> tuple:
     """i, j and label, of edges of one item."""
-    rows_before = (at.item * p.by_query.starts.item_step * at.num_queries).to(tl.int32)
+    rows_before = (at.item * p.by_query.item_step * at.num_queries).to(tl.int32)
     i = tl.load(graph.row + edge, present, rows_before) - rows_before
     return i, tl.load(p.by_query.other + edge, present, 0), tl.load(graph.label + edge, present, 0)
 
@@ -281,13 +282,11 @@ def _scores(p: Problem, at: Place, i: tl.tensor, j: tl.tensor, label: tl.tensor,
     q = blocks.load_rows(p.query, at.item, at.head, i, visible).to(tl.float32)
     k = blocks.load_rows(p.key, at.item, at.kv_head, j, visible).to(tl.float32)
     terms = cells.fold(p, at, q, label[:, None]) * k
-    if p.tables.key is not None:
-        terms += q * (
-            blocks.table_rows(p.tables.key, at, label[:, None]) - blocks.table_rows(p.tables.key, at, 0)
-        )
+    if p.rel_key is not None:
+        terms += q * (blocks.table_rows(p.rel_key, at, label[:, None]) - blocks.table_rows(p.rel_key, at, 0))
     score = tl.sum(terms, 1) * p.scale
-    if p.tables.bias is not None:
-        biases = p.tables.bias.pointer + at.head * p.tables.bias.is_per_head * at.num_labels
+    if p.rel_bias is not None:
+        biases = p.rel_bias.pointer + at.head * p.rel_bias.is_per_head * at.num_labels
         score += tl.load(biases + label) - tl.load(biases)
     if p.mask is not None:
         score += cells.addend(mask)
@@ -297,13 +296,13 @@ def _scores(p: Problem, at: Place, i: tl.tensor, j: tl.tensor, label: tl.tensor,
 @triton.jit
 def _values(p: Problem, at: Place, j: tl.tensor, label: tl.tensor, visible: tl.tensor) -> tl.tensor:
     v = blocks.load_rows(p.value, at.item, at.kv_head, j, visible).to(tl.float32)
-    if p.tables.value is not None:
-        v += blocks.table_rows(p.tables.value, at, label[:, None])
+    if p.rel_value is not None:
+        v += blocks.table_rows(p.rel_value, at, label[:, None])
     return v
 
 
 @triton.jit
-def _kept(p: Problem, hash_keys: tuple, i: tl.tensor, j: tl.tensor) -> tl.tensor:
+def _kept(p: Problem, hash_keys: tl.tuple, i: tl.tensor, j: tl.tensor) -> tl.tensor:
     kept = 1.0
     if p.dropout is not None:
         kept = tl.where(dropout_mask.keeps(p, hash_keys, i, j), p.dropout.keep_scale, 0.0)
@@ -313,7 +312,7 @@ def _kept(p: Problem, hash_keys: tuple, i: tl.tensor, j: tl.tensor) -> tl.tensor
 @triton.jit
 def _planes(p: Problem, at: Place, weighed: tl.tensor, num_edges: tl.tensor) -> tuple:
     """weight, weight * kept and grad_weight in [copies, H, 3, E]. A shared graph has a copy per item."""
-    copy = at.item * (1 - p.by_query.starts.item_step)
+    copy = at.item * (1 - p.by_query.item_step)
     weights = weighed + (copy * p.heads + at.head) * 3 * num_edges
     return weights, weights + num_edges, weights + num_edges + num_edges
 

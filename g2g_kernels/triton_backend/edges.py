@@ -39,7 +39,7 @@ def add_gradients(call: Call, weighed: Tensor, grad_out: Tensor, row_mean: Tenso
     label_blocks = tiles.blocks(num_used, tile)
     parts = min(1 + copies * num_edges // (label_blocks * tile.STEP * _STEPS_PER_PART), _MAX_PARTS)
     partial_sums = table_sums.allocate(grads.tables, parts, heads, num_used)
-    of_tables = (upstream, problem.table_set(partial_sums), num_used, parts, copies, num_edges)
+    of_tables = (upstream, partial_sums, num_used, parts, copies, num_edges)
     launch.start(edge_kernels.sum_tables, call, tile, heads * parts * label_blocks, *shared, *of_tables)
     table_sums.reduce(partial_sums, grads.tables, 1)
 

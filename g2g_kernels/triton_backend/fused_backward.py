@@ -18,7 +18,7 @@ from torch import Tensor
 from g2g_kernels.call import Call, Gradients, Tables
 from g2g_kernels.triton_backend import blocks, cells, dropout_mask, launch, problem, sweep, table_sums, tiles
 from g2g_kernels.triton_backend.blocks import Place
-from g2g_kernels.triton_backend.problem import Problem, Rows, TableSet
+from g2g_kernels.triton_backend.problem import Problem, Rows
 
 
 class RowTerms(NamedTuple):
@@ -45,16 +45,15 @@ def run(
     batch, heads, num_queries, _ = call.query.shape
     terms = RowTerms(*stats.new_empty((4, batch, heads, num_queries + -num_queries % 4)))  # 16-byte aligned
     # Folding each tile again would take the second sweep's queries through registers, and stall its pipeline.
-    folds = p.tables.gate is not None or p.tables.query is not None
+    folds = p.rel_gate is not None or p.rel_query is not None
     folded = problem.rows(torch.empty_like(grads.query)) if folds else None
 
     tile = tiles.choose("queries", call)
-    plain_grads = grads.tables if p.label_tiles is None else Tables(None, None, None, None, None)
-    partial_sums = table_sums.allocate(plain_grads, batch * tiles.blocks(num_queries, tile), heads, 1)
+    partial_sums = table_sums.allocate(grads.tables, batch * tiles.blocks(num_queries, tile), heads, 1)
     inputs = (problem.rows(out), stats, problem.rows(grad_out), row_mean)
-    outputs = (terms, folded, problem.rows(grads.query), problem.table_set(partial_sums), grad_query_scores)
+    outputs = (terms, folded, problem.rows(grads.query), partial_sums, grad_query_scores)
     launch.over_queries(differentiate_queries, call, tile, p, *inputs, *outputs)
-    table_sums.reduce(partial_sums, plain_grads, 0)
+    table_sums.reduce(partial_sums, grads.tables, 0)
 
     inputs_of_keys = (folded or p.query, problem.rows(grad_out), terms)
     outputs_of_keys = (problem.rows(grads.key), problem.rows(grads.value), grad_key_scores)
@@ -73,7 +72,7 @@ def differentiate_queries(
     terms: RowTerms,
     folded_query: Rows,
     grad_query: Rows,
-    partial_sums: TableSet,
+    partial_sums: Tables,
     grad_query_scores: tl.tensor,
     num_queries: tl.int32,
     num_keys: tl.int32,
@@ -97,9 +96,9 @@ def differentiate_queries(
     upstream = blocks.load_rows(grad_out, at.item, at.head, i, sees_any)
     zeros = tl.full([LINES], 0, tl.float32)
     plain_value = zeros
-    if p.tables.value is not None:
-        plain_value = tl.sum(upstream.to(tl.float32) * blocks.table_rows(p.tables.value, at, 0), 1)
-    if p.label_tiles is not None:
+    if p.rel_value is not None:
+        plain_value = tl.sum(upstream.to(tl.float32) * blocks.table_rows(p.rel_value, at, 0), 1)
+    if p.labels is not None:
         guess = tl.load(row_mean + slots, present, 0.0)
     else:
         result = blocks.load_rows(out, at.item, at.head, i, sees_any)
@@ -136,7 +135,7 @@ def differentiate_queries(
         grad_folded = blocks.dot(p, grad_score, k, grad_folded)
         if grad_query_scores is not None:
             cells.sum_by_label(p, grad_query_scores, at, i, num_queries, labels, grad_score)
-        if p.label_tiles is None:
+        if p.labels is None:
             grad_sum += tl.sum(grad_score, 1)
             dominant = tl.maximum(dominant, tl.max(tl.where(weight > 0.5, j[None, :], -1), 1))
             if p.by_query is not None:
@@ -146,7 +145,7 @@ def differentiate_queries(
 
     excess, grad_constant = grad_sum, zeros  # The mean exceeds the guess by `excess`.
     if p.by_query is not None:
-        bounds = blocks.own_vector(p.by_query.starts, at, num_queries) + i
+        bounds = blocks.own_vector(p.by_query, at, num_queries) + i
         has_edges = tl.load(bounds, present, 0) < tl.load(bounds + 1, present, 0)
         edges_share = tl.load(row_mean + slots, present, 0.0) - guess * (1 - weight_sum)
         excess += tl.where(has_edges, edges_share, 0.0)
@@ -155,7 +154,7 @@ def differentiate_queries(
         tl.store(row_mean + slots, guess + excess, present)
     else:
         weight_sum = sees_any.to(tl.float32)
-    if p.label_tiles is None:
+    if p.labels is None:
         top_key = blocks.load_rows(p.key, at.item, at.kv_head, dominant, dominant >= 0)
         grad_folded -= (excess * cells.inverse(total))[:, None] * top_key.to(tl.float32)
 
@@ -166,10 +165,10 @@ def differentiate_queries(
 
     grad_folded *= p.scale
     grad_q = grad_folded
-    if p.tables.gate is not None:
-        grad_q *= blocks.table_rows(p.tables.gate, at, 0)
-    if p.tables.key is not None:
-        grad_q += (p.scale * grad_constant)[:, None] * blocks.table_rows(p.tables.key, at, 0)
+    if p.rel_gate is not None:
+        grad_q *= blocks.table_rows(p.rel_gate, at, 0)
+    if p.rel_key is not None:
+        grad_q += (p.scale * grad_constant)[:, None] * blocks.table_rows(p.rel_key, at, 0)
     blocks.store_rows(grad_query, at.item, at.head, i, present, grad_q)
     kept_sum = weight_sum if p.dropout is None else kept_sum * p.dropout.keep_scale
     _sum_label_zero(p, at, partial_sums, grad_out, i, sees_any, grad_folded, grad_constant, kept_sum)
@@ -209,7 +208,7 @@ def differentiate_keys(
             log2_total = tl.load(terms.log2_total + slots, present, 0.0)[None, :]
             centre = tl.load(terms.centre + slots, present, 0.0)[None, :]
             plain_value = 0.0
-            if p.tables.value is not None:
+            if p.rel_value is not None:
                 plain_value = tl.load(terms.plain_value + slots, present, 0.0)[None, :]
             if p.mask is not None and not p.mask.is_per_key:  # It can make queries padding too.
                 present = tl.load(terms.shift + slots, present, float("inf")) != float("inf")
@@ -241,7 +240,7 @@ def differentiate_keys(
 def grad_scores(
     p: Problem,
     at: Place,
-    hash_keys: tuple,
+    hash_keys: tl.tuple,
     i: tl.tensor,
     j: tl.tensor,
     labels: tl.tensor,
@@ -251,8 +250,8 @@ def grad_scores(
     centre: tl.tensor,
 ) -> tuple:
     """From grad_out . v: the weights that dropout keeps, not yet rescaled, and the scores' gradients."""
-    if p.label_tiles is not None and p.label_tiles.grad_weights is not None:
-        grad_weight += cells.look_up(p.label_tiles.grad_weights, at, i, at.num_queries, labels)
+    if p.grad_weights is not None:
+        grad_weight += cells.look_up(p.grad_weights, at, i, at.num_queries, labels)
     kept = weight
     if p.dropout is not None:
         keeps = dropout_mask.keeps(p, hash_keys, i, j)
@@ -270,7 +269,7 @@ def _centre(p: Problem, mean: tl.tensor, plain_value: tl.tensor) -> tl.tensor:
 def _sum_label_zero(
     p: Problem,
     at: Place,
-    partial_sums: TableSet,
+    partial_sums: Tables,
     grad_out: Rows,
     i: tl.tensor,
     sees_any: tl.tensor,
@@ -284,14 +283,16 @@ def _sum_label_zero(
     q = blocks.load_rows(p.query, at.item, at.head, i, sees_any).to(tl.float32)
     if partial_sums.key is not None:
         table_sums.store(
-            partial_sums.key, slot, True, p.scale * tl.sum(grad_constant[:, None] * q, 0)[None, :]
+            partial_sums.key, p.rel_key, slot, True, p.scale * tl.sum(grad_constant[:, None] * q, 0)[None, :]
         )
     if partial_sums.query is not None:
-        table_sums.store(partial_sums.query, slot, True, tl.sum(grad_folded, 0)[None, :])
+        table_sums.store(partial_sums.query, p.rel_query, slot, True, tl.sum(grad_folded, 0)[None, :])
     if partial_sums.gate is not None:
-        table_sums.store(partial_sums.gate, slot, True, tl.sum(grad_folded * q, 0)[None, :])
+        table_sums.store(partial_sums.gate, p.rel_gate, slot, True, tl.sum(grad_folded * q, 0)[None, :])
     if partial_sums.bias is not None:
-        tl.store(partial_sums.bias.pointer + slot, tl.sum(grad_constant))
+        tl.store(partial_sums.bias + slot, tl.sum(grad_constant))
     if partial_sums.value is not None:
         upstream = blocks.load_rows(grad_out, at.item, at.head, i, sees_any).to(tl.float32)
-        table_sums.store(partial_sums.value, slot, True, tl.sum(kept_sum[:, None] * upstream, 0)[None, :])
+        table_sums.store(
+            partial_sums.value, p.rel_value, slot, True, tl.sum(kept_sum[:, None] * upstream, 0)[None, :]
+        )

@@ -57,7 +57,7 @@ def attend(
         factor *= p.dropout.keep_scale
     else:
         kept_total = total
-    if p.tables.value is not None:
-        result += kept_total[:, None] * blocks.table_rows(p.tables.value, at, 0)
+    if p.rel_value is not None:
+        result += kept_total[:, None] * blocks.table_rows(p.rel_value, at, 0)
     blocks.store_rows(out, at.item, at.head, i, present, result * factor[:, None])
     cells.store_stats(stats, at, i, present, top if p.natural_units else top / cells.LOG2_E, total)

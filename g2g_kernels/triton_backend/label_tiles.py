@@ -4,6 +4,8 @@ Each relation term is a product with a table, [N, L] per head, in which a cell l
 term and the tables' gradients go the other way: cells are summed by label, and the sums multiplied out.
 """
 
+from dataclasses import replace
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -20,8 +22,9 @@ from g2g_kernels.triton_backend import (
     sweep,
     tiles,
 )
-from g2g_kernels.triton_backend.problem import LabelTiles, Problem, Rows
+from g2g_kernels.triton_backend.problem import Problem, Rows
 
+NO_TABLES = Tables(None, None, None, None, None)
 FEW_LABELS = 16  # Up to here, atomics would mostly collide, and a pass over the tile per label is short.
 
 
@@ -50,7 +53,9 @@ def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gr
 
     by_query = None if tables.key is None and tables.bias is None else _zeros_by_label(call, call.query)
     by_key = None if tables.query is None else _zeros_by_label(call, call.key)
-    fused_backward.run(call, p, out, stats, grad_out, row_mean, grads, by_query, by_key)
+    fused_backward.run(
+        call, p, out, stats, grad_out, row_mean, grads._replace(tables=NO_TABLES), by_query, by_key
+    )
     del p
     if by_query is not None and tables.bias is not None:
         _store(grad_tables.bias, by_query.sum(2)[..., None])
@@ -75,10 +80,20 @@ def _problem(call: Call, tables: Tables, grad_out: Tensor | None) -> Problem:
         key_scores = _keys_per_head(call) @ (call.scale * tables.query.mT)
     if tables.value is not None and grad_out is not None:
         grad_weights = grad_out.float() @ tables.value.mT
-    terms = (None if x is None else x.contiguous() for x in (query_scores, key_scores, grad_weights))
-    in_order = call.graph.max_label < FEW_LABELS or torch.are_deterministic_algorithms_enabled()
-    labels = problem.pairs(call.graph.matrix[:, None])._replace(is_per_key=tl.constexpr(False))
-    return problem.for_tiles(call, LabelTiles._make((labels, *terms, tl.constexpr(in_order))))
+    return problem.for_tiles(replace(call, tables=NO_TABLES))._replace(
+        labels=problem.pairs(call.graph.matrix[:, None])._replace(is_per_key=tl.constexpr(False)),
+        query_scores=_contiguous(query_scores),
+        key_scores=_contiguous(key_scores),
+        grad_weights=_contiguous(grad_weights),
+        sums_in_order=tl.constexpr(
+            call.graph.max_label < FEW_LABELS or torch.are_deterministic_algorithms_enabled()
+        ),
+        natural_units=tl.constexpr(True),
+    )
+
+
+def _contiguous(x: Tensor | None) -> Tensor | None:
+    return None if x is None else x.contiguous()
 
 
 def _used_rows(call: Call, tables: Tables) -> Tables:
@@ -146,8 +161,8 @@ def weigh(
         if grad_out is not None:
             v = blocks.load_rows(p.value, at.item, at.kv_head, j, live)
             grad_weight = blocks.dot(p, upstream, tl.trans(v))
-            if p.label_tiles.grad_weights is not None:
-                grad_weight += cells.look_up(p.label_tiles.grad_weights, at, i[:, None], num_queries, labels)
+            if p.grad_weights is not None:
+                grad_weight += cells.look_up(p.grad_weights, at, i[:, None], num_queries, labels)
             mean += tl.sum(weight * grad_weight, 1)
     if grad_out is not None:
         tl.store(row_mean + at.stream * num_queries + i, mean, i < num_queries)

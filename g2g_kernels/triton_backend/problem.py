@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from g2g_kernels import dropout
-from g2g_kernels.call import Call, Tables
+from g2g_kernels.call import Call
 
 MIN_DOT_SIZE = 16
 
@@ -48,14 +48,6 @@ class Table(NamedTuple):
     width: tl.constexpr
 
 
-class TableSet(NamedTuple):
-    key: Table | None
-    query: Table | None
-    value: Table | None
-    bias: Table | None
-    gate: Table | None
-
-
 class Vectors(NamedTuple):
     """Contiguous vectors, of which a head's is number `item * item_step + head * head_step`."""
 
@@ -67,19 +59,11 @@ class Vectors(NamedTuple):
 class Adjacency(NamedTuple):
     """The edges of each query, or of each key, in order. See `Layout`."""
 
-    starts: Vectors
+    pointer: Tensor  # where each line's edges start, as `Vectors`
+    item_step: int
+    head_step: int
     other: Tensor | None  # an edge's position on the other side
     holes: Tensor | None
-
-
-class LabelTiles(NamedTuple):
-    """A label matrix, and the relation terms as contiguous float32 [B, H, N, L]."""
-
-    labels: Pairs
-    query_scores: Tensor | None  # scale * q . rel_key + rel_bias
-    key_scores: Tensor | None  # scale * k . rel_query
-    grad_weights: Tensor | None  # grad_out . rel_value
-    sums_in_order: tl.constexpr
 
 
 class Dropout(NamedTuple):
@@ -89,16 +73,29 @@ class Dropout(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """Nests one level deep and ends in a constant, or Triton 3.6 loses track of the members' types."""
+
     query: Rows
     key: Rows
     value: Rows
     heads: int
     group: int  # query heads per key head
     scale: float
-    tables: TableSet  # all None with label tiles, which hold the terms themselves
+    # Holes and edges.
+    rel_key: Table | None
+    rel_query: Table | None
+    rel_value: Table | None
+    rel_bias: Table | None
+    rel_gate: Table | None
     by_query: Adjacency | None
     by_key: Adjacency | None
-    label_tiles: LabelTiles | None
+    # Label tiles, with the relation terms as contiguous float32 [B, H, N, L].
+    labels: Pairs | None
+    query_scores: Tensor | None  # scale * q . rel_key + rel_bias
+    key_scores: Tensor | None  # scale * k . rel_query
+    grad_weights: Tensor | None  # grad_out . rel_value
+    sums_in_order: tl.constexpr
+    # Both.
     near: Vectors | None  # int32 [1 or B, N, 2]: see Call.near_ranges
     live: Vectors | None  # uint8 [1 or B, 1 or H, Nk]: see Call.live_keys
     mask: Pairs | None  # None if `live` says it all
@@ -122,10 +119,18 @@ def for_edges(call: Call) -> Problem:
         heads=call.query.shape[1],
         group=call.query.shape[1] // call.key.shape[1],
         scale=float(call.scale),
-        tables=table_set(call.tables),
+        rel_key=_table(call.tables.key),
+        rel_query=_table(call.tables.query),
+        rel_value=_table(call.tables.value),
+        rel_bias=_table(call.tables.bias, min_width=1),
+        rel_gate=_table(call.tables.gate),
         by_query=by_query,
         by_key=by_key,
-        label_tiles=None,
+        labels=None,
+        query_scores=None,
+        key_scores=None,
+        grad_weights=None,
+        sums_in_order=tl.constexpr(False),
         near=None,
         live=None,
         mask=mask,
@@ -136,7 +141,7 @@ def for_edges(call: Call) -> Problem:
     )
 
 
-def for_tiles(call: Call, label_tiles: LabelTiles | None = None) -> Problem:
+def for_tiles(call: Call) -> Problem:
     """The fused pass needs the key ranges too."""
     problem = for_edges(call)
     near, live = call.near_ranges(), call.live_keys()
@@ -144,12 +149,10 @@ def for_tiles(call: Call, label_tiles: LabelTiles | None = None) -> Problem:
         live = live[:, :, 0].expand(-1, -1, call.key.shape[2]).contiguous().view(torch.uint8)
     adds_mask = call.mask is not None and call.mask.is_floating_point()
     return problem._replace(
-        tables=problem.tables if label_tiles is None else TableSet(None, None, None, None, None),
-        label_tiles=label_tiles,
         near=None if near is None else _vectors(call, near.permute(1, 2, 0).contiguous(), near.shape[1], 1),
         live=None if live is None else _vectors(call, live, *live.shape[:2]),
         mask=problem.mask if call.mask is not None and (adds_mask or call.mask.shape[2] > 1) else None,
-        natural_units=tl.constexpr(adds_mask or label_tiles is not None or call.query.dtype == torch.float32),
+        natural_units=tl.constexpr(adds_mask or call.query.dtype == torch.float32),
     )
 
 
@@ -162,8 +165,8 @@ def sizes(call: Call) -> dict[str, Any]:
     return {"num_queries": call.query.shape[2], "num_keys": call.key.shape[2], "num_labels": num_labels}
 
 
-def tile_width(size: int) -> int:
-    return max(MIN_DOT_SIZE, 1 << (size - 1).bit_length())
+def tile_width(size: int, least: int = MIN_DOT_SIZE) -> int:
+    return max(least, 1 << (size - 1).bit_length())
 
 
 def rows(x: Tensor) -> Rows:
@@ -178,17 +181,11 @@ def pairs(x: Tensor) -> Pairs:
     return Pairs(pointer, item, head, query, key, tl.constexpr(query == 0))
 
 
-def table_set(tables: Tables) -> TableSet:
-    def table(x: Tensor, width: int) -> Table:
-        return Table(x, tl.constexpr(x.shape[0] > 1), tl.constexpr(x.shape[-1]), tl.constexpr(width))
-
-    named = tables._asdict().items()
-    return TableSet(
-        *(
-            None if x is None else table(x, 1 if name == "bias" else tile_width(x.shape[-1]))
-            for name, x in named
-        )
-    )
+def _table(x: Tensor | None, min_width: int = MIN_DOT_SIZE) -> Table | None:
+    if x is None:
+        return None
+    heads, _, size = x.shape
+    return Table(x, tl.constexpr(heads > 1), tl.constexpr(size), tl.constexpr(tile_width(size, min_width)))
 
 
 def _vectors(call: Call, x: Tensor, items: int, heads: int) -> Vectors:
@@ -200,8 +197,8 @@ def _adjacencies(call: Call) -> tuple[Adjacency | None, Adjacency | None]:
     if graph is None or graph.row_start is None or graph.col_start is None:
         return None, None
     return (
-        Adjacency(_vectors(call, graph.row_start, graph.shape[0], 1), graph.col, graph.row_holes),
-        Adjacency(_vectors(call, graph.col_start, graph.shape[0], 1), graph.row_by_col, graph.col_holes),
+        Adjacency(*_vectors(call, graph.row_start, graph.shape[0], 1), graph.col, graph.row_holes),
+        Adjacency(*_vectors(call, graph.col_start, graph.shape[0], 1), graph.row_by_col, graph.col_holes),
     )
 
 

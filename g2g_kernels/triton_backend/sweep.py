@@ -96,7 +96,7 @@ def near_range(p: Problem, at: Place, lines: tl.tensor) -> tuple:
 @triton.jit
 def _ranges(p: Problem, at: Place, lines: tl.tensor, OF_KEYS: tl.constexpr) -> tuple:
     """Each line sees nothing outside [first, last)."""
-    if p.near is not None and p.label_tiles is None:  # A label matrix has edges in every tile.
+    if p.near is not None and p.labels is None:  # A label matrix has edges in every tile.
         first, last = near_range(p, at, lines)
     else:
         first = tl.full(lines.shape, 0, tl.int32)
@@ -124,7 +124,7 @@ def _without_padding(p: Problem, at: Place, start: tl.tensor, stop: tl.tensor) -
 @triton.jit
 def _first_holes(edges: Adjacency, at: Place, lines: tl.tensor, length: tl.tensor, start: tl.tensor) -> Holes:
     """Bisects each line's edges for the first at or after `start`, so that far edges cost next to nothing."""
-    bounds = own_vector(edges.starts, at, length) + lines
+    bounds = own_vector(edges, at, length) + lines
     low, end = tl.load(bounds, lines < length, 0), tl.load(bounds + 1, lines < length, 0)
     high = tl.where(start > 0, end, low)
     while tl.max(high - low) > 0:

@@ -21,7 +21,7 @@ def reduce(partial_sums: Tables, grads: Tables, first_label: int) -> None:
 
 
 @triton.jit
-def store(partial: Table, slots: tl.tensor, present: tl.tensor, block: tl.tensor) -> None:
+def store(partial: tl.tensor, like: Table, slots: tl.tensor, present: tl.tensor, block: tl.tensor) -> None:
     """`slots` count rows of the flattened [H, parts, labels], and broadcast against the block."""
-    channels = tl.arange(0, partial.width)[None, :]
-    tl.store(partial.pointer + slots * partial.size + channels, block, (channels < partial.size) & present)
+    channels = tl.arange(0, like.width)[None, :]
+    tl.store(partial + slots * like.size + channels, block, (channels < like.size) & present)
