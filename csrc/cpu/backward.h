@@ -94,16 +94,15 @@ class BackwardPass : Scorer<Paired, Labels> {
   }
 
   void look_ahead(Range tile, const Origin& next, const SpanGradients& grads) {
-    Lookahead& ahead = this->lookahead;
+    auto& [next_tile, next_span] = this->lookahead;
     if (this->look_past(tile, next)) {
-      ahead.add(g_.query, span.item, span.head, span.first, kSpan);
+      next_span.add(g_.query, span.item, span.head, span.first, kSpan);
       for (const View* tensor : {&g_.out, &p.out})
-        ahead.add(*tensor, next.item, next.head, next.first, kSpan);
-    } else {
-      const Index count = std::min(kTile, p.keys() - tile.stop);
-      ahead.add(grads.value[tile.stop], 4 * grads.value.stride, 4 * p.value_size(), count);
-      ahead.add(grads.key[tile.stop], 4 * grads.key.stride, 4 * p.key_size(), count);
+        next_span.add(*tensor, next.item, next.head, next.first, kSpan);
     }
+    const Index count = std::min(kTile, visibility.keys().stop - tile.stop);
+    next_tile.add(grads.value[tile.stop], 4 * grads.value.stride, 4 * p.value_size(), count);
+    next_tile.add(grads.key[tile.stop], 4 * grads.key.stride, 4 * p.key_size(), count);
   }
 
  public:

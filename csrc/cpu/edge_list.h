@@ -12,6 +12,8 @@
 namespace g2g::G2G_ISA {
 
 class EdgeList {
+  static constexpr Index kAhead = 4;  // rows
+
   const Problem& p_;
   const Span& span_;
   const Visibility& visibility_;
@@ -35,6 +37,20 @@ class EdgeList {
     return float_row(p_.value, span_.item, span_.kv_head, j, spare_[2]);
   }
 
+  // The key of an edge a little further on, whose rows are worth fetching now.
+  Index upcoming_col(Index edge) const {
+    return col_[std::min<Index>(edge + 2 * kAhead, row_start_[span_.count] - 1)];
+  }
+
+  G2G_INLINE void prefetch(const View& tensor, Index j) const {
+    prefetch_row(tensor.at(span_.item, span_.kv_head, j), tensor.row_bytes());
+  }
+
+  G2G_INLINE void prefetch_query(Index i) const {
+    if (i < span_.count)
+      prefetch_row(p_.query.at(span_.item, span_.head, span_.first + i), p_.query.row_bytes());
+  }
+
   static const float* row_of(Matrix table, Index label) { return table ? table[label] : nullptr; }
 
   G2G_INLINE float kept(float weight, Index i, Index j) const {
@@ -52,6 +68,7 @@ class EdgeList {
     const Index size = key_size_;
     for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
       const Index j = col_[edge], label = label_[edge];
+      prefetch(p_.key, upcoming_col(edge));
       float score = visibility_.edge_bias(span_.first + i, j);
       if (score != -kInfinity) {
         const float *k = key_row(j), *gate = row_of(t.gate, label), *rel_query = row_of(t.query, label);
@@ -142,6 +159,7 @@ class EdgeList {
     if (edges > 0) store(edge_weights() + (edges - 1) / kLanes * kLanes, Floats{});
     const float *gate = span_.tables.gate.data, *rel_query = span_.tables.query.data, scale = p_.scale;
     for (Index i = 0; i < span_.count; ++i) {
+      prefetch_query(i + kAhead);
       const float* q = query_row(i);
       float* folded = queries.rows[i];
       for (Index d = 0; d < size; d += kLanes)
@@ -182,6 +200,7 @@ class EdgeList {
       float* sum = sums[i];
       if (table) add_scaled(sum, rows.kept[i], table[0], size);
       for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
+        prefetch(p_.value, upcoming_col(edge));
         rows.total[i] += edge_weights()[slot(edge)];
         const float weight = kept(edge_weights()[slot(edge)], i, col_[edge]);
         if (weight == 0) continue;
@@ -213,9 +232,13 @@ class EdgeList {
     const Index size = key_size_;
     float *weights = weights_[0], *grad_scores = weights_[1];
     for (Index i = 0; i < span_.count; ++i) {
+      prefetch_query(i + kAhead);
       if (rows.inverse[i] == 0) continue;
       float excess = rows.grad_score[i];
       for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
+        const Index upcoming = upcoming_col(edge);
+        prefetch(p_.key, upcoming), prefetch(p_.value, upcoming);
+        prefetch_row(grads.key[upcoming], 4 * size), prefetch_row(grads.value[upcoming], 4 * value_size_);
         const float weight = weights[slot(edge)] *= rows.inverse[i];
         if (weight == 0) continue;
         const float kept_weight = kept(weight, i, col_[edge]) * p_.keep_scale;

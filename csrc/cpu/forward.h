@@ -65,10 +65,8 @@ class ForwardPass : Scorer<Paired, Labels> {
     const Index size = p.value_size();
     for (Index i = 0; i < span.count; ++i) {
       const float inverse = rows_.total[i] == 0 ? 0 : 1 / rows_.total[i], factor = inverse * p.keep_scale;
-      float* sum = sums_[i];
-      for (Index d = 0; d < size; d += kLanes)
-        store(sum + d, inverse == 0 ? Floats{} : factor * load(sum + d));
-      write_row(sum, size, p.out.dtype, p.out.at(span.item, span.head, span.first + i));
+      if (inverse == 0) fill_row(sums_[i], size, 0);  // The query may hold NaN.
+      write_row(sums_[i], size, p.out.dtype, p.out.at(span.item, span.head, span.first + i), factor);
       float* stats = p.stats.template at<float>(span.item, span.head, span.first + i);
       stats[0] = rows_.top[i], stats[1] = inverse;
     }
@@ -92,7 +90,7 @@ class ForwardPass : Scorer<Paired, Labels> {
         [&](Range tile) {
           this->begin_tile(tile);
           if (this->look_past(tile, next))
-            this->lookahead.add(p.out, span.item, span.head, span.first, kSpan);
+            this->lookahead.next_span.add(p.out, span.item, span.head, span.first, kSpan);
           paired_values_.pair_rows(values, tile.size(), p.value_size());
         },
         [&](const Patch& patch) { attend(patch); }, [](Range) {});

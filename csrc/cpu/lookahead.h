@@ -10,8 +10,13 @@
 
 namespace g2g::G2G_ISA {
 
-class Lookahead {
-  static constexpr int kCapacity = 8, kRowsPerStep = kLanes / 4, kLine = 64;
+G2G_INLINE void prefetch_row(const void* row, Index bytes) {
+  for (Index byte = 0; byte < bytes; byte += 64)
+    __builtin_prefetch(static_cast<const char*>(row) + byte, 0, 2);
+}
+
+class RowQueue {
+  static constexpr int kCapacity = 8, kRowsPerStep = kLanes / 4;
 
   struct Rows {
     const char* next;
@@ -22,6 +27,7 @@ class Lookahead {
 
  public:
   void clear() { head_ = tail_ = 0; }
+  bool empty() const { return head_ == tail_; }
 
   void add(const void* first, Index stride, Index bytes, Index count) {
     if (count > 0 && tail_ < kCapacity)
@@ -30,16 +36,23 @@ class Lookahead {
 
   // Up to `count` rows of one head, as far as the tensor has them.
   void add(const View& tensor, Index item, Index head, Index first, Index count) {
-    add(tensor.at(item, head, first), tensor.stride[2], tensor.size[3] * tensor.stride[3],
+    add(tensor.at(item, head, first), tensor.stride[2], tensor.row_bytes(),
         std::min(count, tensor.size[2] - first));
   }
 
   G2G_INLINE void step() {
-    if (head_ == tail_) return;
     Rows& rows = queue_[head_];
     for (int r = 0; r < kRowsPerStep && rows.count > 0; ++r, --rows.count, rows.next += rows.stride)
-      for (Index byte = 0; byte < rows.bytes; byte += kLine) __builtin_prefetch(rows.next + byte, 0, 2);
+      prefetch_row(rows.next, rows.bytes);
     head_ += rows.count == 0;
+  }
+};
+
+struct Lookahead {
+  RowQueue next_tile, next_span;  // The second also holds the rows that this span will write.
+
+  G2G_INLINE void step() {
+    if (RowQueue& queue = next_tile.empty() ? next_span : next_tile; !queue.empty()) queue.step();
   }
 };
 

@@ -80,17 +80,19 @@ G2G_INLINE void read_row(const char* from, DType dtype, Index cols, float* to) {
   }
 }
 
-G2G_INLINE void write_row(const float* from, Index cols, DType dtype, char* to) {
+G2G_INLINE void write_row(const float* from, Index cols, DType dtype, char* to, float factor = 1) {
   const Index whole = cols / kLanes * kLanes;
-  const auto narrow = [](Floats x) { return __builtin_convertvector(round_to_bfloat16(x) >> 16, HalfWords); };
-  if (dtype == DType::float32) {
-    for (Index c = 0; c < whole; c += kLanes) store(to + 4 * c, load(from + c));
-    if (whole < cols) std::memcpy(to + 4 * whole, from + whole, 4 * (cols - whole));
-  } else {
-    for (Index c = 0; c < whole; c += kLanes) store(to + 2 * c, narrow(load(from + c)));
+  const auto write = [&]<Index Bytes>(auto convert) __attribute__((always_inline)) {
+    for (Index c = 0; c < whole; c += kLanes) store(to + Bytes * c, convert(factor * load(from + c)));
     if (whole == cols) return;
-    const HalfWords tail = narrow(load(from + whole));
-    std::memcpy(to + 2 * whole, &tail, 2 * (cols - whole));
+    const auto tail = convert(factor * load(from + whole));
+    std::memcpy(to + Bytes * whole, &tail, Bytes * (cols - whole));
+  };
+  if (dtype == DType::float32) {
+    write.operator()<4>([](Floats x) { return x; });
+  } else {
+    write.operator()<2>(
+        [](Floats x) { return __builtin_convertvector(round_to_bfloat16(x) >> 16, HalfWords); });
   }
 }
 

@@ -16,6 +16,7 @@ struct View {
   Index size[4] = {}, stride[4] = {};
 
   explicit operator bool() const { return data != nullptr; }
+  Index row_bytes() const { return size[3] * stride[3]; }
 
   template <class T = char>
   T* at(Index a, Index b, Index c, Index d = 0) const {

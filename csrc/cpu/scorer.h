@@ -50,19 +50,23 @@ class Scorer {
       column_keys[j] = span.dropout.column_key(tile.start + j);
   }
 
-  // Queues the keys and values that follow this tile. After a span's last tile, which is when this returns
-  // true, those are the next span's, with its queries.
+  // Queues the keys and values that follow this tile. Returns true once, shortly before the span ends,
+  // having also queued the first rows that the next span reads.
   bool look_past(Range tile, const Origin& next) {
-    lookahead.clear();
-    const bool is_last = tile.stop == visibility.keys().stop;
-    const Origin& owner = is_last ? next : span;
-    const Index start = !is_last ? tile.stop
-                        : p.near ? *p.near.template at<std::int32_t>(0, 0, next.item, next.first)
-                                 : 0;
-    if (is_last) lookahead.add(p.query, next.item, next.head, next.first, kSpan);
+    const Range all = visibility.keys();
+    lookahead.next_tile.clear();
     for (const View* tensor : {&p.key, &p.value})
-      lookahead.add(*tensor, owner.item, owner.kv_head, start, kTile);
-    return is_last;
+      lookahead.next_tile.add(*tensor, span.item, span.kv_head, tile.stop,
+                              std::min(kTile, all.stop - tile.stop));
+    constexpr Index kLeadTiles = 4;
+    if (ceil_div(all.stop - tile.start, kTile) != std::min(kLeadTiles, ceil_div(all.size(), kTile)))
+      return false;
+    const Index start = p.near ? *p.near.template at<std::int32_t>(0, 0, next.item, next.first) : 0;
+    lookahead.next_span.clear();
+    lookahead.next_span.add(p.query, next.item, next.head, next.first, kSpan);
+    for (const View* tensor : {&p.key, &p.value})
+      lookahead.next_span.add(*tensor, next.item, next.kv_head, start, kTile);
+    return true;
   }
 
   void score(const Patch& patch) {

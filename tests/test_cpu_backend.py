@@ -1,0 +1,160 @@
+"""What is particular to the compiled CPU back end: instruction sets, threads, and life without it."""
+
+import dataclasses
+import subprocess
+import sys
+import threading
+import warnings
+
+import pytest
+import torch
+
+from g2g.diagnostics import accuracy
+from g2g.diagnostics.problems import random_problem
+from g2g.ops import RelationGraph, backends, relation_attention
+from g2g_kernels import cpu, native
+from tests.attention.targets import Target, assert_same, in_layout
+
+CPU = Target("cpu", "cpu")
+
+
+@pytest.fixture
+def set_threads():
+    usual = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(usual)
+
+
+@pytest.fixture
+def without_library(monkeypatch):
+    monkeypatch.setitem(sys.modules, "g2g_kernels._cpu", None)
+    native._import.cache_clear()
+    backends._warn_once.cache_clear()
+    yield
+    native._import.cache_clear()
+
+
+def test_the_kernel_is_built_and_chosen():
+    assert cpu.instruction_sets()[-1] == "portable"
+    assert backends.choose("auto", torch.device("cpu"), torch.float32, 64, False) == "cpu"
+
+
+@pytest.mark.parametrize("isa", cpu.instruction_sets())
+def test_the_environment_forces_an_instruction_set(isa, monkeypatch):
+    monkeypatch.setenv(cpu.ISA_VARIABLE, isa)
+    assert cpu.kernel() is native.load("_cpu").KERNELS[isa]
+
+
+def test_an_unknown_instruction_set_is_an_error(monkeypatch):
+    monkeypatch.setenv(cpu.ISA_VARIABLE, "sse9")
+    with pytest.raises(ValueError, match=r"G2G_CPU_ISA: expected one of .*portable.* got 'sse9'"):
+        CPU.attend(**random_problem())
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("layout", ["edge_list", "matrix"])
+@pytest.mark.parametrize("kv_heads", [1, 3])
+def test_any_number_of_threads_is_right_and_repeats_its_bits(threads, dtype, layout, kv_heads, set_threads):
+    """With one key head, several threads share its gradient."""
+    set_threads(threads)
+    shape = {"batch": 1, "heads": 3, "kv_heads": kv_heads, "queries": 530, "keys": 200}
+    tables = ("key", "query", "value", "bias")
+    problem = in_layout(random_problem(**shape, tables=tables, dtype=dtype, dropout_p=0.1), layout)
+    CPU.check(problem)
+    first = CPU.run(problem)
+    for _ in range(3):
+        assert_same(CPU.run(problem), first, exact=True)
+
+
+def test_the_output_does_not_depend_on_the_number_of_threads(set_threads):
+    problem, outputs = random_problem(queries=600), []
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        outputs.append(CPU.attend(**problem))
+    assert all(torch.equal(output, outputs[0]) for output in outputs)
+
+
+def test_the_kernel_gets_torchs_number_of_threads(set_threads, monkeypatch):
+    class Spy:
+        def forward(self, *args):
+            counts.append(args[-1])
+
+        backward = forward
+
+    counts = []
+    monkeypatch.setattr(cpu, "kernel", Spy)
+    set_threads(3)
+    CPU.run(random_problem())
+    assert counts == [3, 3]
+
+
+def test_python_threads_run_while_the_kernel_does(monkeypatch):
+    """With forced switches turned off, the second thread can only run when the kernel lets go of the GIL."""
+    kernel, go, ran, seen = cpu.kernel(), threading.Event(), [], []
+
+    class Watched:
+        def forward(self, *args):
+            go.set()
+            for _ in range(200):
+                kernel.forward(*args)
+                if ran:
+                    break
+            seen.extend(ran)
+
+    monkeypatch.setattr(cpu, "kernel", Watched)
+    problem = random_problem(queries=500)
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    other.start()
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        CPU.attend(**problem)
+    finally:
+        sys.setswitchinterval(usual)
+        other.join()
+    assert seen == [True]
+
+
+def test_the_callers_subnormals_survive():
+    CPU.run(random_problem())
+    assert (torch.full((100_000,), 1e-40) * 0.5).all()
+
+
+@pytest.mark.parametrize("field", ["row_start", "col", "label"])
+@pytest.mark.parametrize("damage", [-1, 10**6])
+def test_a_damaged_edge_list_is_refused(field, damage):
+    problem = in_layout(random_problem(), "edge_list")
+    layout = problem["relations"]._layout
+    damaged = getattr(layout, field).index_fill(0, torch.tensor(3), damage)
+    problem["relations"] = RelationGraph(dataclasses.replace(layout, **{field: damaged}))
+    with pytest.raises(ValueError, match="edge list is damaged"):
+        CPU.attend(**problem)
+
+
+def test_it_refuses_what_it_cannot_run():
+    with pytest.raises(RuntimeError, match=r'backend="cpu" cannot run this call: .* not float64'):
+        CPU.attend(**random_problem(dtype=torch.float64))
+    with pytest.raises(RuntimeError, match="attn_mask needs a gradient"):
+        CPU.attend(**random_problem(attn_mask=torch.zeros(37, 37, requires_grad=True)))
+
+
+def test_without_the_library_auto_warns_once_and_is_right(without_library):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert all(each.holds for each in accuracy.compare(relation_attention, random_problem()).values())
+    assert ['slow "torch" back end' in str(warning.message) for warning in caught] == [True]
+    with pytest.raises(RuntimeError, match=r"compiled module did not load .* reinstall"):
+        CPU.attend(**random_problem())
+
+
+def test_the_operation_loads_no_heavy_library():
+    program = """
+import sys, torch, g2g.ops
+x = torch.randn(1, 1, 4, 8, requires_grad=True)
+g2g.ops.relation_attention(x, x, x).sum().backward()
+print(*(name for name in ("triton", "transformers", "torch._dynamo") if name in sys.modules))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == []
