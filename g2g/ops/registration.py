@@ -44,16 +44,32 @@ def attend(
     layout: Layout | None,
     *options: Any,
 ) -> Tensor:
-    """Flattens checked arguments for the op. `options` are window, is_causal, scale, dropout_p and backend."""
+    """Flattens checked arguments. `options` are window, is_causal, scale, dropout_p and backend."""
     graph = (
         _NO_GRAPH
         if layout is None
         else (*layout.tensors, layout.shape[0], layout.num_edges, layout.max_label)
     )
     mask_needs_grad = mask is not None and mask.requires_grad and torch.is_grad_enabled()
-    return torch.ops.g2g.relation_attention.default(
-        query, key, value, *tables, mask, segments, seed, *graph, *options, mask_needs_grad
-    )[0]
+    args = (query, key, value, *tables, mask, segments, seed, *graph, *options, mask_needs_grad)
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not torch.is_grad_enabled():
+        return torch.ops.g2g.relation_attention.default(*args)[0]
+    return _RelationAttention.apply(*args)[0]
+
+
+class _RelationAttention(torch.autograd.Function):
+    """The op's registered autograd formula, without torch's wrapper for it. That wrapper's time is quadratic
+    in the number of arguments, and as long as the kernels' own on a few sentences."""
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
+        output = torch.ops.g2g.relation_attention.default(*args)
+        _save(ctx, args, output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return _differentiate(ctx, *grads)
 
 
 def _forward(*args: Any) -> tuple[Tensor, Tensor]:
@@ -180,7 +196,7 @@ def _unit_stride(x: Tensor) -> Tensor:
 
 
 def _empty_like_heads(x: Tensor, width: int) -> Tensor:
-    """[B, H, N, width], stored token by token if x is, so that merging the heads afterwards copies nothing."""
+    """[B, H, N, width], stored token by token if x is, so that merging the heads copies nothing."""
     batch, heads, length, _ = x.shape
     if x.stride(1) < x.stride(2):
         return x.new_empty_strided(

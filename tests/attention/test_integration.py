@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._dynamo.testing import CompileCounter
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -57,6 +58,7 @@ def test_inductor_trains_at_lengths_off_the_tile_size():
 
 
 def test_fifty_lengths_and_graphs_compile_only_a_few_variants():
+    counter = CompileCounter()
     compiled = torch.compile(lambda inputs: relation_attention(**inputs), fullgraph=True, backend=counter)
     for length in range(20, 70):
         problem = random_problem(queries=length, labels=100, seed=length)
