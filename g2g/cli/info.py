@@ -1,0 +1,85 @@
+"""List the back ends and instruction sets, and say which can run here."""
+
+import argparse
+import functools
+import os
+from collections.abc import Iterator
+from unittest.mock import patch
+
+import torch
+from rich.console import Console
+from rich.table import Table
+
+from g2g.diagnostics import accuracy
+from g2g.diagnostics.problems import random_problem
+from g2g.ops import backends, relation_attention
+from g2g_kernels import cpu, native
+
+_HEAD_SIZE = 64
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_CHECKS = (
+    functools.partial(random_problem, density=0.02),
+    functools.partial(random_problem, density=0.02, window=20, is_causal=True, dropout_p=0.1),
+    functools.partial(random_problem, density=1.0, tables=("key", "query", "value", "bias")),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--check", action="store_true", help="compare each back end that can run with the float64 formula"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    console = Console(markup=False, highlight=False)
+    table = Table("back end", "runs on", "details", box=None)
+    for name in backends.NAMES:
+        reasons = _reasons(name)
+        usable = [str(device) for device, reason in reasons.items() if reason is None]
+        details = backends.load(name).describe()
+        if not usable:
+            details += f"\ncannot run: {reasons[_devices()[-1]]}"
+        table.add_row(name, ", ".join(usable) or "nothing", details)
+    console.print(f"torch {torch.__version__}\n", table, "")
+    for device in _devices():
+        console.print(
+            f"auto on {device}: {backends.choose('auto', device, torch.float32, _HEAD_SIZE, False)}"
+        )
+    console.print(f"tree decoder: {native.why_missing('_mst') or 'built'}")
+    return _check(console) if options.check else 0
+
+
+def _devices() -> list[torch.device]:
+    return [torch.device("cpu"), *([torch.device("cuda")] if torch.cuda.is_available() else [])]
+
+
+def _reasons(name: str) -> dict[torch.device, str | None]:
+    return {device: backends.load(name).why_not(device, torch.float32, _HEAD_SIZE) for device in _devices()}
+
+
+def _runnable() -> Iterator[tuple[str, torch.device, dict[str, str]]]:
+    """Each back end with a device, and the environment that picks one of its instruction sets."""
+    for name in backends.NAMES:
+        variants = [{cpu.ISA_VARIABLE: isa} for isa in cpu.instruction_sets()] if name == "cpu" else [{}]
+        for device, reason in _reasons(name).items():
+            if reason is None:
+                yield from ((name, device, environment) for environment in variants)
+
+
+def _check(console: Console) -> int:
+    table = Table("back end", "device", *(str(dtype).removeprefix("torch.") for dtype in _DTYPES), box=None)
+    failed = False
+    for name, device, environment in _runnable():
+        attend = functools.partial(relation_attention, backend=name)
+        cells = []
+        for dtype in _DTYPES:
+            problems = (make(queries=150, size=_HEAD_SIZE, dtype=dtype, device=device) for make in _CHECKS)
+            with patch.dict(os.environ, environment):
+                found = [each for problem in problems for each in accuracy.compare(attend, problem).values()]
+            wrong = [each for each in found if not each.holds]
+            worst = max(each.error / each.allowed for each in wrong or found)
+            cells.append(f"{'WRONG' if wrong else 'ok'} ({worst:.2f})")
+            failed |= bool(wrong)
+        table.add_row(" ".join([name, *environment.values()]), str(device), *cells)
+    console.print("\nOutput and gradients against the formula (largest error / allowed error):\n", table)
+    return int(failed)

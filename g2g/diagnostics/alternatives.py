@@ -1,0 +1,43 @@
+"""What one would write in plain PyTorch instead of the fused kernels, for comparisons of time and memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from g2g_kernels.reference import reference_attention
+
+
+def gather_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    relations: Tensor,
+    rel_key: Tensor,
+    rel_query: Tensor,
+    rel_value: Tensor,
+    attn_mask: Tensor | None = None,
+) -> Tensor:
+    """The three terms through n x L tables: no n x n x d tensor, but several of n x n for each head."""
+    labels = relations.long()[:, None].expand(-1, query.shape[1], -1, -1)
+    score = query @ key.mT + (query @ rel_key.T).gather(3, labels) + (rel_query @ key.mT).gather(2, labels)
+    if attn_mask is not None:
+        score = score.where(attn_mask, -torch.inf)
+    weight = (score * query.shape[3] ** -0.5).softmax(3)
+    by_label = weight.new_zeros(*weight.shape[:3], len(rel_value)).scatter_add(3, labels, weight)
+    return weight @ value + by_label @ rel_value
+
+
+def plain_attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, **_relations: Any
+) -> Tensor:
+    return torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask)
+
+
+# Each takes `relation_attention`'s keywords, with dense labels.
+ALTERNATIVES: dict[str, Callable[..., Tensor]] = {
+    "SDPA, no relations": plain_attention,
+    "gather/scatter": gather_attention,
+    "n x n x d": reference_attention,
+}

@@ -1,0 +1,26 @@
+"""Peak host memory of a call, as the operating system sees it: native scratch memory counts too."""
+
+import ctypes
+import gc
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+
+def peak_bytes(function: Callable[[], object]) -> int | None:
+    """How far resident memory rises during the call. None except on Linux with glibc."""
+    gc.collect()
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # Otherwise the call reuses freed pages unseen.
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
+    except OSError:
+        return None
+    before = _high_water_mark()
+    result = function()
+    peak = _high_water_mark()
+    del result  # Held until now: the kernel updates the mark lazily, but reports at least the current size.
+    return peak - before
+
+
+def _high_water_mark() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])

@@ -1,0 +1,38 @@
+"""Attention calls in the form in which they are timed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def model_inputs(
+    batch: int, length: int, heads: int, size: int, labels: int, dtype: torch.dtype = torch.float32
+) -> dict[str, Tensor]:
+    """Query, key and value stored token by token, as a model's projections leave them, and three tables."""
+    generator = torch.Generator().manual_seed(0)
+    inputs = {
+        name: torch.randn(batch, length, heads, size, generator=generator, dtype=dtype).transpose(1, 2)
+        for name in ("query", "key", "value")
+    }
+    for name in ("rel_key", "rel_query", "rel_value"):
+        inputs[name] = 0.5 * torch.randn(labels, size, generator=generator)
+    return inputs
+
+
+def forward_step(attend: Callable[..., Tensor], inputs: dict[str, Any]) -> Callable[[], object]:
+    return lambda: attend(**inputs)
+
+
+def training_step(attend: Callable[..., Tensor], inputs: dict[str, Any]) -> Callable[[], object]:
+    """Forward and backward, with a gradient for every floating-point input."""
+    leaves = {
+        name: x.detach().requires_grad_()
+        for name, x in inputs.items()
+        if isinstance(x, Tensor) and x.is_floating_point()
+    }
+    arguments, grad_out = inputs | leaves, torch.randn_like(inputs["query"])
+    return lambda: torch.autograd.grad(
+        attend(**arguments), list(leaves.values()), grad_out, allow_unused=True
+    )
