@@ -1,0 +1,64 @@
+# Every target makes what it needs: a virtual environment in .venv, with the package built into it.
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+BUILT := $(VENV)/.built
+INSTALLED := $(VENV)/.installed
+TORCH := torch==2.13.0
+NATIVE_SOURCES := CMakeLists.txt setup.py $(shell find csrc -type f)
+
+.PHONY: demo test test-slow lint asan bench bench-decoder clean
+
+demo: $(BUILT)
+	$(PYTHON) -m g2g demo
+
+test: $(INSTALLED)
+	$(PYTHON) -m pytest -n auto --maxprocesses 8
+
+test-slow: $(INSTALLED)
+	$(PYTHON) -m pytest -m slow
+
+lint: $(INSTALLED)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+# The tests run on a copy of the Python code, beside sanitized modules. Python itself is not built with the
+# sanitizer, so its runtime is preloaded, and the C++ library too or it could not intercept exceptions.
+ASAN_DIR := build/asan
+ASAN_ENVIRONMENT = ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)"
+
+asan: $(INSTALLED)
+	rm -rf $(ASAN_DIR)/tree && mkdir -p $(ASAN_DIR)/tree
+	cp -r g2g g2g_kernels tests pyproject.toml $(ASAN_DIR)/tree && rm $(ASAN_DIR)/tree/g2g_kernels/*.so
+	$(VENV)/bin/cmake -S . -B $(ASAN_DIR) -DPython_EXECUTABLE=$(CURDIR)/$(PYTHON) -DG2G_SANITIZE=ON \
+		-DG2G_OUTPUT_DIR=$(CURDIR)/$(ASAN_DIR)/tree/g2g_kernels $(ASAN_FLAGS)
+	$(VENV)/bin/cmake --build $(ASAN_DIR) --parallel 2 --target _cpu _mst
+	cd $(ASAN_DIR)/tree && $(ASAN_ENVIRONMENT) $(CURDIR)/$(PYTHON) -m pytest --capture=sys \
+		tests/attention tests/test_cpu_backend.py tests/test_decoder*.py -k "cpu- or cpu_backend or decoder"
+
+bench: $(INSTALLED)
+	mkdir -p build
+	$(PYTHON) -m pytest bench/test_attention_speed.py --benchmark-json=build/attention.json --benchmark-quiet
+	$(PYTHON) -m bench.attention_report build/attention.json
+
+bench-decoder: $(INSTALLED)
+	mkdir -p build
+	$(PYTHON) -m pytest bench/test_decoder_speed.py --benchmark-json=build/decoder.json --benchmark-quiet
+	$(PYTHON) -m bench.decoder_report build/decoder.json
+
+clean:
+	rm -rf $(VENV) build *.egg-info g2g_kernels/*.so
+
+$(PYTHON):
+	python3 -m venv $(VENV)
+
+$(BUILT): pyproject.toml $(NATIVE_SOURCES) | $(PYTHON)
+	$(PYTHON) -m pip install --quiet $(TORCH) --editable .
+	touch $@
+
+$(INSTALLED): requirements-dev.txt | $(BUILT)
+	$(PYTHON) -m pip install --quiet $(TORCH) --requirement $<
+	touch $@
+
+-include gpu.mk cuda.mk
