@@ -57,7 +57,7 @@ def scores(
     p: Problem, at: Place, product: tl.tensor, i: tl.tensor, j: tl.tensor, live: tl.tensor, labels: tl.tensor
 ) -> tl.tensor:
     """From the product of folded queries and keys. `sweep.hide` has yet to apply ranges and holes."""
-    score = product * (p.scale if p.natural_units else p.scale * LOG2_E)
+    score = product * p.scale if p.natural_units else product
     if p.labels is not None:
         if p.query_scores is not None:
             score += look_up(p.query_scores, at, i, at.num_queries, labels)
@@ -85,8 +85,9 @@ def addend(mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def exp(p: Problem, difference: tl.tensor) -> tl.tensor:
-    return tl.exp2(difference * LOG2_E if p.natural_units else difference)
+def exp_below(p: Problem, score: tl.tensor, top: tl.tensor) -> tl.tensor:
+    unit = p.scale * LOG2_E
+    return tl.exp2((score - top) * LOG2_E if p.natural_units else score * unit - top * unit)
 
 
 @triton.jit
@@ -94,7 +95,10 @@ def softmax_step(p: Problem, score: tl.tensor, top: tl.tensor, total: tl.tensor)
     """Online softmax: the tile's weights, the factor for all earlier sums, and the new top and total."""
     new_top = tl.maximum(top, tl.max(score, 1))
     shift = tl.where(new_top == -float("inf"), 0.0, new_top)
-    weight, decay = exp(p, score - shift[:, None]), exp(p, top - shift)
+    weight, decay = (
+        exp_below(p, score, shift[:, None]),
+        tl.where(top == new_top, 1.0, exp_below(p, top, shift)),
+    )
     return weight, decay, new_top, total * decay + tl.sum(weight, 1)
 
 
@@ -129,7 +133,9 @@ def normaliser(p: Problem, top: tl.tensor, total: tl.tensor) -> Normaliser:
 @triton.jit
 def weights(p: Problem, score: tl.tensor, shift: tl.tensor, log2_total: tl.tensor) -> tl.tensor:
     """The softmax, from the parts of a `Normaliser`."""
-    return tl.exp2((score - shift) * LOG2_E - log2_total if p.natural_units else score - shift)
+    return tl.exp2(
+        (score - shift) * LOG2_E - log2_total if p.natural_units else score * (p.scale * LOG2_E) - shift
+    )
 
 
 @triton.jit

@@ -96,7 +96,7 @@ def weigh(
         i, j, label = _ends(p, graph, at, edge, present)
         score, visible = _scores(p, at, i, j, label, present)
         top, total = cells.load_stats(stats, at, i, visible)
-        weight = tl.where(visible & (total != 0), cells.exp(p, score - top) / total, 0.0)
+        weight = tl.where(visible & (total != 0), cells.exp_below(p, score, top) / total, 0.0)
         upstream = blocks.load_rows(grad_out, at.item, at.head, i, visible).to(tl.float32)
         kept = _kept(p, hash_keys, i, j)
         grad_weight = kept * tl.sum(upstream * _values(p, at, j, label, visible), 1)

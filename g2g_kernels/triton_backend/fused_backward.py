@@ -20,14 +20,17 @@ from g2g_kernels.triton_backend import blocks, cells, dropout_mask, launch, prob
 from g2g_kernels.triton_backend.blocks import Place
 from g2g_kernels.triton_backend.problem import Problem, Rows
 
+_OVER_HALF = tl.constexpr(0.501)
+
 
 class RowTerms(NamedTuple):
-    """What the first sweep leaves for the second: contiguous float32 [B, H, Nq] each."""
+    """What the first sweep leaves for the second: contiguous float32 [B * H, blocks, lines] each."""
 
     shift: Tensor  # see cells.Normaliser
     log2_total: Tensor
     plain_value: Tensor  # grad_out . rel_value[0], a part of every grad_weight
     centre: Tensor  # the mean; without dropout, less plain_value
+    lines: tl.constexpr  # The first sweep fills whole blocks, so the second loads vectors with no mask.
 
 
 def run(
@@ -43,13 +46,17 @@ def run(
 ) -> None:
     """`row_mean` holds the edges' share and is completed, or with label tiles is complete already."""
     batch, heads, num_queries, _ = call.query.shape
-    terms = RowTerms(*stats.new_empty((4, batch, heads, num_queries + -num_queries % 4)))  # 16-byte aligned
+    tile, key_tile = tiles.choose("queries", call), tiles.choose("keys", call)
+    assert tile.LINES % key_tile.STEP == 0
+    count = tiles.blocks(num_queries, tile)
+    terms = RowTerms._make(
+        [*stats.new_empty((4, batch * heads, count, tile.LINES)), tl.constexpr(tile.LINES)]
+    )
     # Folding each tile again would take the second sweep's queries through registers, and stall its pipeline.
     folds = p.rel_gate is not None or p.rel_query is not None
     folded = problem.rows(torch.empty_like(grads.query)) if folds else None
 
-    tile = tiles.choose("queries", call)
-    partial_sums = table_sums.allocate(grads.tables, batch * tiles.blocks(num_queries, tile), heads, 1)
+    partial_sums = table_sums.allocate(grads.tables, batch * count, heads, 1)
     inputs = (problem.rows(out), stats, problem.rows(grad_out), row_mean)
     outputs = (terms, folded, problem.rows(grads.query), partial_sums, grad_query_scores)
     launch.over_queries(differentiate_queries, call, tile, p, *inputs, *outputs)
@@ -57,9 +64,7 @@ def run(
 
     inputs_of_keys = (folded or p.query, problem.rows(grad_out), terms)
     outputs_of_keys = (problem.rows(grads.key), problem.rows(grads.value), grad_key_scores)
-    launch.over_keys(
-        differentiate_keys, call, tiles.choose("keys", call), p, *inputs_of_keys, *outputs_of_keys
-    )
+    launch.over_keys(differentiate_keys, call, key_tile, p, *inputs_of_keys, *outputs_of_keys)
 
 
 @launch.kernel
@@ -108,7 +113,7 @@ def differentiate_queries(
     grad_folded = tl.full([LINES, p.query.width], 0, tl.float32)
     weight_sum, kept_sum, grad_sum = zeros, zeros, zeros
     dominant = tl.full([LINES], -1, tl.int32)  # the key with over half the weight
-    keys, holes = sweep.begin(p, at, i, STEP, False)
+    keys, holes = sweep.begin(p, at, first, LINES, STEP, False)
     for start in range(keys.start, keys.stop, STEP):
         j = tl.multiple_of(start, STEP) + tl.arange(0, STEP)
         live = sweep.live_keys(p, at, j)
@@ -137,7 +142,7 @@ def differentiate_queries(
             cells.sum_by_label(p, grad_query_scores, at, i, num_queries, labels, grad_score)
         if p.labels is None:
             grad_sum += tl.sum(grad_score, 1)
-            dominant = tl.maximum(dominant, tl.max(tl.where(weight > 0.5, j[None, :], -1), 1))
+            dominant = _find_dominant(weight, start, dominant)
             if p.by_query is not None:
                 weight_sum += tl.sum(weight, 1)
             if p.dropout is not None:
@@ -155,13 +160,16 @@ def differentiate_queries(
     else:
         weight_sum = sees_any.to(tl.float32)
     if p.labels is None:
-        top_key = blocks.load_rows(p.key, at.item, at.kv_head, dominant, dominant >= 0)
+        top_key = blocks.load_rows(
+            p.key, at.item, at.kv_head, dominant, (dominant >= 0) & (dominant < num_keys)
+        )
         grad_folded -= (excess * cells.inverse(total))[:, None] * top_key.to(tl.float32)
 
-    tl.store(terms.shift + slots, norm.shift, present)
-    tl.store(terms.log2_total + slots, norm.log2_total, present)
-    tl.store(terms.plain_value + slots, plain_value, present)
-    tl.store(terms.centre + slots, _centre(p, guess + excess, plain_value), present)
+    slots = _term_slots(terms, at, i)
+    tl.store(terms.shift + slots, norm.shift)
+    tl.store(terms.log2_total + slots, norm.log2_total)
+    tl.store(terms.plain_value + slots, plain_value)
+    tl.store(terms.centre + slots, _centre(p, guess + excess, plain_value))
 
     grad_folded *= p.scale
     grad_q = grad_folded
@@ -200,18 +208,18 @@ def differentiate_keys(
         k = blocks.load_rows(p.key, at.item, at.kv_head, j, live)
         v = blocks.load_rows(p.value, at.item, at.kv_head, j, live)
         hash_keys = dropout_mask.stream_keys(p, at)
-        queries, holes = sweep.begin(p, at, j, STEP, True)
+        queries, holes = sweep.begin(p, at, first, LINES, STEP, True)
         for start in range(queries.start, queries.stop, STEP):
             i = tl.multiple_of(start, STEP) + tl.arange(0, STEP)
-            present, slots = i < num_queries, at.stream * num_queries + i
-            shift = tl.load(terms.shift + slots, present, float("inf"))[None, :]
-            log2_total = tl.load(terms.log2_total + slots, present, 0.0)[None, :]
-            centre = tl.load(terms.centre + slots, present, 0.0)[None, :]
+            present, slots = i < num_queries, _term_slots(terms, at, i)
+            shift = tl.load(terms.shift + slots)[None, :]
+            log2_total = tl.load(terms.log2_total + slots)[None, :]
+            centre = tl.load(terms.centre + slots)[None, :]
             plain_value = 0.0
             if p.rel_value is not None:
-                plain_value = tl.load(terms.plain_value + slots, present, 0.0)[None, :]
+                plain_value = tl.load(terms.plain_value + slots)[None, :]
             if p.mask is not None and not p.mask.is_per_key:  # It can make queries padding too.
-                present = tl.load(terms.shift + slots, present, float("inf")) != float("inf")
+                present = tl.load(terms.shift + slots) != float("inf")
             folded = blocks.load_rows(folded_query, at.item, at.head, i, present)
             upstream = blocks.load_rows(grad_out, at.item, at.head, i, present)
 
@@ -258,6 +266,19 @@ def grad_scores(
         kept = tl.where(keeps, weight, 0.0)
         grad_weight = tl.where(keeps, (grad_weight + plain_value) * p.dropout.keep_scale, 0.0)
     return kept, weight * (grad_weight - centre)
+
+
+@triton.jit
+def _find_dominant(weight: tl.tensor, start: tl.tensor, so_far: tl.tensor) -> tl.tensor:
+    """Weights order as their bits do, so one integer maximum finds the largest, with its column in the last bits."""
+    STEP: tl.constexpr = weight.shape[1]
+    best = tl.max(weight.to(tl.int32, bitcast=True) & -STEP | tl.arange(0, STEP)[None, :], 1)
+    return tl.where(best.to(tl.float32, bitcast=True) > _OVER_HALF, start + (best & STEP - 1), so_far)
+
+
+@triton.jit
+def _term_slots(terms: RowTerms, at: Place, i: tl.tensor) -> tl.tensor:
+    return at.stream * ((at.num_queries + terms.lines - 1) // terms.lines) * terms.lines + i
 
 
 @triton.jit

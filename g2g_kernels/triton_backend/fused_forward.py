@@ -36,7 +36,7 @@ def attend(
     total = tl.full([LINES], 0, tl.float32)
     kept_total = tl.full([LINES], 0, tl.float32)
     result = tl.full([LINES, out.width], 0, tl.float32)
-    keys, holes = sweep.begin(p, at, i, STEP, False)
+    keys, holes = sweep.begin(p, at, first, LINES, STEP, False)
     for start in range(keys.start, keys.stop, STEP):
         j = tl.multiple_of(start, STEP) + tl.arange(0, STEP)
         live = sweep.live_keys(p, at, j)
@@ -60,4 +60,4 @@ def attend(
     if p.rel_value is not None:
         result += kept_total[:, None] * blocks.table_rows(p.rel_value, at, 0)
     blocks.store_rows(out, at.item, at.head, i, present, result * factor[:, None])
-    cells.store_stats(stats, at, i, present, top if p.natural_units else top / cells.LOG2_E, total)
+    cells.store_stats(stats, at, i, present, top if p.natural_units else top * p.scale, total)

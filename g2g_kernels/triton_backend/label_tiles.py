@@ -143,7 +143,7 @@ def weigh(
         upstream = blocks.load_rows(grad_out, at.item, at.head, i, total != 0)
 
     mean = tl.full([LINES], 0, tl.float32)
-    keys, holes = sweep.begin(p, at, i, STEP, False)
+    keys, holes = sweep.begin(p, at, first, LINES, STEP, False)
     for start in range(keys.start, keys.stop, STEP):
         j = tl.multiple_of(start, STEP) + tl.arange(0, STEP)
         live = sweep.live_keys(p, at, j)

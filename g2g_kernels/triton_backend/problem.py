@@ -15,6 +15,7 @@ from g2g_kernels import dropout
 from g2g_kernels.call import Call
 
 MIN_DOT_SIZE = 16
+_LEAST_SCALE = 1e-30  # Unscaled scores need a scale that keeps their order, and -inf.
 
 
 class Rows(NamedTuple):
@@ -102,8 +103,8 @@ class Problem(NamedTuple):
     dropout: Dropout | None
     is_causal: tl.constexpr
     precision: tl.constexpr  # of a float32 tl.dot
-    # Scores stay in natural units until the row's top is subtracted. Otherwise log2(e) rides on `scale` and a
-    # weight costs one multiply-add, whose rounding only half precision with no large addend can afford.
+    # Scores stay in natural units until the row's top is subtracted. Otherwise they stay unscaled, and one
+    # multiply-add scales and shifts them, whose rounding only half precision with no large addend can afford.
     natural_units: tl.constexpr
 
 
@@ -152,7 +153,9 @@ def for_tiles(call: Call) -> Problem:
         near=None if near is None else _vectors(call, near.permute(1, 2, 0).contiguous(), near.shape[1], 1),
         live=None if live is None else _vectors(call, live, *live.shape[:2]),
         mask=problem.mask if call.mask is not None and (adds_mask or call.mask.shape[2] > 1) else None,
-        natural_units=tl.constexpr(adds_mask or call.query.dtype == torch.float32),
+        natural_units=tl.constexpr(
+            adds_mask or call.query.dtype == torch.float32 or not call.scale > _LEAST_SCALE
+        ),
     )
 
 

@@ -36,10 +36,18 @@ class Holes(NamedTuple):
 
 
 @triton.jit
-def begin(p: Problem, at: Place, lines: tl.tensor, STEP: tl.constexpr, OF_KEYS: tl.constexpr) -> tuple:
+def begin(
+    p: Problem,
+    at: Place,
+    first_line: tl.tensor,
+    LINES: tl.constexpr,
+    STEP: tl.constexpr,
+    OF_KEYS: tl.constexpr,
+) -> tuple:
     """The block's `Sweep`, and its `Holes` at the start of it."""
-    first, last = _ranges(p, at, lines, OF_KEYS)
-    start, stop = tl.min(first), tl.max(last)
+    lines = first_line + tl.arange(0, LINES)
+    start, common_stop = _ranges(p, at, first_line, OF_KEYS)
+    common_start, stop = _ranges(p, at, first_line + LINES - 1, OF_KEYS)
     if p.live is not None:
         if OF_KEYS:
             stop *= tl.max(live_keys(p, at, lines).to(tl.int32))
@@ -52,7 +60,7 @@ def begin(p: Problem, at: Place, lines: tl.tensor, STEP: tl.constexpr, OF_KEYS: 
         holes = _first_holes(p.by_key, at, lines, at.num_keys, start)
     else:
         holes = _first_holes(p.by_query, at, lines, at.num_queries, start)
-    return Sweep(start, stop, tl.max(first), tl.min(last)), holes
+    return Sweep(start, stop, common_start, common_stop), holes
 
 
 @triton.jit
@@ -95,7 +103,7 @@ def near_range(p: Problem, at: Place, lines: tl.tensor) -> tuple:
 
 @triton.jit
 def _ranges(p: Problem, at: Place, lines: tl.tensor, OF_KEYS: tl.constexpr) -> tuple:
-    """Each line sees nothing outside [first, last)."""
+    """Each line sees nothing outside [first, last). Neither bound falls from one line to the next."""
     if p.near is not None and p.labels is None:  # A label matrix has edges in every tile.
         first, last = near_range(p, at, lines)
     else:
@@ -126,11 +134,12 @@ def _first_holes(edges: Adjacency, at: Place, lines: tl.tensor, length: tl.tenso
     """Bisects each line's edges for the first at or after `start`, so that far edges cost next to nothing."""
     bounds = own_vector(edges, at, length) + lines
     low, end = tl.load(bounds, lines < length, 0), tl.load(bounds + 1, lines < length, 0)
-    high = tl.where(start > 0, end, low)
-    while tl.max(high - low) > 0:
-        middle = low + (high - low) // 2
-        is_before = tl.load(edges.other + middle, low < high, _NEVER) < start
-        low, high = tl.where(is_before, middle + 1, low), tl.where(is_before, high, middle)
+    if start > 0:
+        high = end
+        while tl.max(high - low) > 0:
+            middle = low + (high - low) // 2
+            is_before = tl.load(edges.other + middle, low < high, _NEVER) < start
+            low, high = tl.where(is_before, middle + 1, low), tl.where(is_before, high, middle)
     return _holes_at(edges, low, end)
 
 
@@ -139,10 +148,21 @@ def _punch(edges: Adjacency, holes: Holes, score: tl.tensor, start: tl.tensor) -
     STEP: tl.constexpr = score.shape[1]
     word = tl.load(edges.holes + holes.edge, holes.position < start + STEP, 0) >> (start & _IN_WORD.value)
     bit = tl.arange(0, STEP)[None, :]
-    halves = tl.where(bit < 32, word.to(tl.int32)[:, None], (word >> 32).to(tl.int32)[:, None])
-    is_hole = halves >> (bit & 31) & 1
-    score = tl.where(is_hole != 0, -float("inf"), score)
-    return score, _holes_at(edges, holes.edge + tl.sum(is_hole, 1), holes.end)
+    low, high = word.to(tl.uint32), (word >> 32).to(tl.uint32)
+    if STEP > 32:
+        bits, count = tl.where(bit < 32, low[:, None], high[:, None]), _count_bits(low) + _count_bits(high)
+    else:
+        bits, count = low[:, None], _count_bits(low << 32 - STEP)
+    score = tl.where(bits >> (bit & 31) & 1 != 0, -float("inf"), score)
+    return score, _holes_at(edges, holes.edge + count, holes.end)
+
+
+@triton.jit
+def _count_bits(x: tl.tensor) -> tl.tensor:
+    """Of a uint32. The interpreter has no libdevice.popc."""
+    x -= x >> 1 & 0x55555555
+    x = (x & 0x33333333) + (x >> 2 & 0x33333333)
+    return (((x + (x >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24).to(tl.int32)
 
 
 @triton.jit

@@ -7,6 +7,7 @@ import functools
 from typing import Literal, NamedTuple
 
 import torch
+import triton
 
 from g2g_kernels.call import Call
 from g2g_kernels.triton_backend.problem import tile_width
@@ -28,9 +29,9 @@ class Tile(NamedTuple):
 
 # By the largest head size served.
 _HALF: dict[Pass, dict[int, Tile]] = {
-    "forward": {64: Tile(128, 64, 8, 3), 128: Tile(128, 32, 8, 3), 256: Tile(64, 32, 4, 2)},
-    "queries": {64: Tile(128, 64, 8, 3), 128: Tile(64, 32, 4, 2), 256: Tile(32, 16, 4, 2)},
-    "keys": {64: Tile(128, 32, 8, 3), 128: Tile(64, 16, 4, 2), 256: Tile(32, 16, 4, 2)},
+    "forward": {64: Tile(128, 64, 4, 3), 128: Tile(128, 32, 8, 3), 256: Tile(64, 32, 4, 2)},
+    "queries": {64: Tile(64, 64, 4, 3), 128: Tile(64, 32, 4, 2), 256: Tile(32, 16, 4, 2)},
+    "keys": {64: Tile(64, 64, 4, 3), 128: Tile(64, 16, 4, 2), 256: Tile(32, 16, 4, 2)},
     "edges": {64: Tile(16, 32, 4, 1), 128: Tile(16, 16, 4, 1), 256: Tile(16, 16, 8, 1)},
 }
 _HALF_WITH_LARGE_MEMORY: dict[Pass, dict[int, Tile]] = _HALF | {
@@ -58,13 +59,19 @@ _SINGLE: dict[Pass, dict[int, Tile]] = _HALF | {
 
 
 def choose(name: Pass, call: Call) -> Tile:
+    if triton.knobs.runtime.interpret:  # Its time goes by the number of operations, whatever their size.
+        return Tile(128, 1024, 4, 1) if name == "edges" else Tile(128, 64, 4, 1)
+    return for_gpu(name, call, shared_memory(call.query.device))
+
+
+def for_gpu(name: Pass, call: Call, shared_bytes: int) -> Tile:
     has_matrix = call.graph is not None and call.graph.matrix is not None
     if call.query.dtype == torch.float32:
         table = _SINGLE
     elif has_matrix or (call.mask is not None and call.mask.shape[2] > 1):
         table = _HALF_PER_PAIR
     else:
-        table = _HALF_WITH_LARGE_MEMORY if shared_memory(call.query.device) >= LARGE_SHARED_MEMORY else _HALF
+        table = _HALF_WITH_LARGE_MEMORY if shared_bytes >= LARGE_SHARED_MEMORY else _HALF
     width = tile_width(max(call.query.shape[3], call.value.shape[3]))
     return next(tile for largest, tile in table[name].items() if width <= largest)
 
@@ -72,8 +79,6 @@ def choose(name: Pass, call: Call) -> Tile:
 @functools.cache
 def shared_memory(device: torch.device) -> int:
     """Bytes that one block can have."""
-    if device.type != "cuda":
-        return LARGE_SHARED_MEMORY
     return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
 
 
