@@ -16,8 +16,16 @@ def decode(
     `portable` runs the code for processors without AVX2, which gives the same trees.
     """
     if not _readable_in_place(scores):
-        scores = np.array(scores, np.float32 if scores.itemsize <= 4 else np.float64, order="C")
+        scores = _converted(scores)
     return native.load("_mst").decode(scores, lengths, single_root, torch.get_num_threads(), portable)
+
+
+def _converted(scores: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):  # Padding may hold anything.
+        copy = np.array(scores, np.float32 if scores.itemsize <= 4 else np.float64, order="C")
+        if scores.itemsize > copy.itemsize:  # A finite score stays finite.
+            np.clip(copy, np.finfo(copy.dtype).min, np.finfo(copy.dtype).max, copy, where=np.isfinite(scores))
+    return copy
 
 
 def _readable_in_place(scores: np.ndarray) -> bool:

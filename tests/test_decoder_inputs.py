@@ -58,6 +58,15 @@ def test_arrays_of_any_float_dtype(dtype):
     np.testing.assert_array_equal(heads, chu_liu_edmonds(scores).numpy(), strict=True)
 
 
+@pytest.mark.filterwarnings("error")
+def test_extremes_of_longdouble_stay_finite():
+    scores = np.full((4, 4), np.finfo(np.longdouble).min)
+    scores[1, 0] = -np.inf
+    scores[3, 1] = np.finfo(np.longdouble).max
+    scores[1, 2] = 0
+    assert chu_liu_edmonds(scores).tolist() == [-1, 2, 0, 1]
+
+
 def test_float64_keeps_its_precision():
     scores = 1 + random_scores(8, 12, 12).double() * 1e-10
     assert torch.equal(chu_liu_edmonds(scores.mT), chu_liu_edmonds((scores.mT - 1) * 2**40))
