@@ -85,6 +85,13 @@ class Layout:
         row = torch.repeat_interleave(self.row_start.diff().long(), output_size=self.num_edges)
         return row, self.col.long(), self.label.long()
 
+    def within(self, distance: int) -> "Layout":
+        """Without the edges that reach farther."""
+        row, col, label = self.edges()
+        near = (row % self.shape[1] - col).abs() <= distance
+        build = _edge_list if self.matrix is None else _matrix
+        return build(row[near], col[near], label[near], self.shape, self.max_label)
+
     def as_edge_list(self) -> "Layout":
         return self if self.matrix is None else _edge_list(*self.edges(), self.shape, self.max_label)
 
