@@ -11,10 +11,12 @@ __global__ void probe_kernel() {}
 
 }  // namespace
 
+bool has_driver() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess && version != 0;
+}
+
 std::string why_unusable() {
-  int driver_version = 0;  // Without a driver, other calls would blame its version.
-  if (cudaDriverGetVersion(&driver_version) != cudaSuccess || driver_version == 0)
-    return "there is no NVIDIA driver";
   cudaFuncAttributes attributes;
   const cudaError_t error = cudaFuncGetAttributes(&attributes, probe_kernel);
   cudaGetLastError();

@@ -7,7 +7,8 @@ namespace g2g::cuda {
 
 // Into `weights`. Heads are adjacent, so the teams of a warp read one sector.
 __device__ inline Index weight_offset(const Problem& p, Place place, int edge) {
-  return ((p.graph.is_shared ? Index{place.item} * p.graph.edges : 0) + edge) * p.heads + place.head;
+  const Index first = p.graph.is_shared ? times(place.item * p.heads, p.graph.edges) : 0;
+  return first + place.head + times(edge, static_cast<unsigned>(p.heads));
 }
 
 class EdgeGradient {
@@ -16,6 +17,12 @@ class EdgeGradient {
       : saved_(bit_cast<EdgeWeight>(
             __ldg(reinterpret_cast<const float2*>(backward.weights) + weight_offset(p, place, edge)))),
         row_mean_(__ldg(backward.row_mean + row_offset(p, place, row))) {}
+
+  __device__ static void prefetch(const Problem& p, const Backward& backward, Place place, int edge,
+                                  int row) {
+    prefetch_address(backward.weights + weight_offset(p, place, edge));
+    prefetch_address(backward.row_mean + row_offset(p, place, row));
+  }
 
   // If not, its key and value may hold NaN, and must not even be multiplied by 0.
   __device__ bool counts() const { return saved_.signed_weight != 0.f; }

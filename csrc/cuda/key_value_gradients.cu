@@ -27,12 +27,6 @@ struct ColumnEdges {
     int id, row, label;
   };
 
-  struct Fetched {
-    int label;
-    EdgeGradient gradient;
-    typename F::Bits query, grad_out;
-  };
-
   const Problem& p;
   const Backward& backward;
   Place place;
@@ -42,18 +36,21 @@ struct ColumnEdges {
     return {id, __ldg(p.graph.row_by_col + position), __ldg(p.graph.label + id)};
   }
 
-  __device__ Fetched fetch(Edge edge) const {
-    return {edge.label, EdgeGradient(p, backward, place, edge.id, edge.row),
-            F::read(p.query, place, edge.row), F::read(backward.grad_out, place, edge.row)};
+  __device__ void prefetch(Edge edge) const {
+    F::prefetch(p.query, place, edge.row);
+    F::prefetch(backward.grad_out, place, edge.row);
+    EdgeGradient::prefetch(p, backward, place, edge.id, edge.row);
   }
 
-  __device__ void add(const Fetched& fetched, Sum& sum) const {
-    if (!fetched.gradient.counts()) return;
-    Slice folded = fetched.query.widened();
-    if (p.tables.gate.data) folded = folded * F::read_table(p.tables.gate, place, fetched.label);
-    if (p.tables.query.data) folded += F::read_table(p.tables.query, place, fetched.label);
-    sum.key += fetched.gradient.of_score() * folded;
-    sum.value += fetched.gradient.kept_weight(p.dropout) * fetched.grad_out.widened();
+  __device__ void add(Edge edge, Sum& sum) const {
+    const EdgeGradient gradient(p, backward, place, edge.id, edge.row);
+    const Slice grad_out = F::read(backward.grad_out, place, edge.row);
+    Slice folded = F::read(p.query, place, edge.row);
+    if (p.tables.gate.data) folded = folded * F::read_table(p.tables.gate, place, edge.label);
+    if (p.tables.query.data) folded += F::read_table(p.tables.query, place, edge.label);
+    if (!gradient.counts()) return;
+    sum.key += gradient.of_score() * folded;
+    sum.value += gradient.kept_weight(p.dropout) * grad_out;
   }
 };
 
@@ -65,34 +62,32 @@ class KeyValueGradients {
   using Sum = KeyValueSum;
 
   __device__ KeyValueGradients(const Problem& p, const Arguments& arguments, const Line& line)
-      : p_(p),
-        arguments_(arguments),
-        line_(line),
-        plain_key_(F::read_for_update(arguments.grad_key, line.place, line.index)),
-        plain_value_(F::read_for_update(arguments.grad_value, line.place, line.index)) {}
+      : p_(p), arguments_(arguments), line_(line) {
+    F::prefetch(arguments.grad_key, line.place, line.index);
+    F::prefetch(arguments.grad_value, line.place, line.index);
+  }
 
   __device__ static void skip(const Problem&, const Arguments&, const Line&) {}
 
   __device__ Sum sum_edges(unsigned first, unsigned stop, int step) const {
     Sum sum{};
-    const int group = p_.heads / p_.kv_heads;
-    for (int member = 0; member < group; ++member) {
-      const Place place = line_.place.at_head(line_.place.head * group + member);
+
+    for (int member = 0; member < p_.group; ++member) {
+      const Place place = line_.place.at_head(line_.place.head * p_.group + member);
       add_edges(ColumnEdges<F>{p_, arguments_.backward, place}, first, stop, step, sum);
     }
     return sum;
   }
 
   __device__ void finish(const Sum& sum) const {
-    F::write(arguments_.grad_key, line_.place, line_.index, plain_key_.widened() + p_.scale * sum.key);
-    F::write(arguments_.grad_value, line_.place, line_.index, plain_value_.widened() + sum.value);
+    F::add_to(arguments_.grad_key, line_.place, line_.index, p_.scale * sum.key);
+    F::add_to(arguments_.grad_value, line_.place, line_.index, sum.value);
   }
 
  private:
   const Problem& p_;
   const Arguments& arguments_;
   const Line line_;
-  const typename F::Bits plain_key_, plain_value_;
 };
 
 }  // namespace

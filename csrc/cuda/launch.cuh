@@ -32,27 +32,22 @@ void launch(const char* action, void (*kernel)(Arguments...), Grid grid, Stream 
   check(cudaLaunchKernelEx(&config, kernel, arguments...), action);
 }
 
-template <class T>
-bool allow_vectors(std::initializer_list<Rows> tensors) {
-  return std::ranges::all_of(tensors, [](const Rows& rows) {
-    const std::uintptr_t steps = (rows.item_stride | rows.head_stride | rows.row_stride) * sizeof(T);
-    return rows.width % kSliceWidth == 0 &&
-           (reinterpret_cast<std::uintptr_t>(rows.data) | steps) % sizeof(uint4) == 0;
-  });
+inline bool allows_vectors(const Rows& rows) {
+  const Index strides = rows.item_stride | rows.head_stride | rows.row_stride;
+  return rows.width % kSliceWidth == 0 &&
+         (reinterpret_cast<std::uintptr_t>(rows.data) | strides) % sizeof(uint4) == 0;
 }
 
 // Calls `run` with the fastest Format that suits the problem's tensors and the `others` of their dtype.
 // Sizes, tables, masks and dropout are run-time values, uniform over a warp, so a kernel has six instances.
 template <class Function>
 void with_format(const Problem& p, std::initializer_list<Rows> others, Function run) {
-  const auto run_with = [&]<class T>(T) {
-    const Tables& t = p.tables;
-    if (allow_vectors<T>({p.query, p.key, p.value}) && allow_vectors<T>(others) &&
-        allow_vectors<float>({t.key, t.query, t.value, t.gate}))
-      run(Format<T, true>{});
-    else
-      run(Format<T, false>{});
-  };
+  bool vectors = std::ranges::all_of(others, allows_vectors);
+  for (const Rows& rows : {p.query, p.key, p.value}) vectors &= allows_vectors(rows);
+  for (const Table& table : {p.tables.key, p.tables.query, p.tables.value, p.tables.gate})
+    vectors &= reinterpret_cast<std::uintptr_t>(table.data) % sizeof(uint4) == 0;
+
+  const auto run_with = [&]<class T>(T) { vectors ? run(Format<T, true>{}) : run(Format<T, false>{}); };
   if (p.dtype == DType::float16)
     run_with(__half{});
   else if (p.dtype == DType::bfloat16)

@@ -1,5 +1,5 @@
 // The Python module. It reads addresses and strides off Call, Gradients and tensors by their Python
-// attributes, so it needs no torch headers. g2g_kernels/cuda_edges.py is its only caller.
+// attributes, so it needs no torch headers. g2g_kernels/cuda_edges.py allocates the buffers.
 #include <pybind11/pybind11.h>
 
 #include <array>
@@ -26,37 +26,45 @@ DType dtype_of(py::handle tensor) {
   throw py::type_error("the CUDA kernels do not take " + name);
 }
 
-// A tensor's sizes and strides, padded in front to four dimensions.
+// A tensor's sizes and its strides in bytes, padded in front to four dimensions.
 struct Shape {
   std::array<int, 4> size{1, 1, 1, 1};
   std::array<Index, 4> stride{};
 
   explicit Shape(py::handle tensor) {
     const py::tuple sizes = tensor.attr("shape"), strides = tensor.attr("stride")();
+    const auto bytes = tensor.attr("itemsize").cast<Index>();
     for (std::size_t from = 0, to = 4 - sizes.size(); to < 4; ++from, ++to) {
       size[to] = sizes[from].cast<int>();
-      stride[to] = size[to] == 1 ? 0 : strides[from].cast<Index>();
+      stride[to] = size[to] == 1 ? 0 : strides[from].cast<Index>() * bytes;
     }
   }
 };
 
 Rows to_rows(py::handle tensor, const Shape& shape) {
-  if (shape.size[3] > kMaxWidth || shape.stride[3] > 1)
-    throw std::invalid_argument("the CUDA kernels take vectors of at most 256 adjacent elements");
-  return {address<void>(tensor), shape.stride[0], shape.stride[1], shape.stride[2], shape.size[3]};
+  if (shape.size[3] > kMaxWidth) throw std::invalid_argument("the CUDA kernels take head sizes up to 256");
+  return {address<char>(tensor), shape.stride[0], shape.stride[1], shape.stride[2], shape.size[3]};
 }
 
-Rows to_rows(py::handle tensor) { return tensor.is_none() ? Rows{} : to_rows(tensor, Shape(tensor)); }
+Rows to_rows(py::handle tensor) { return to_rows(tensor, Shape(tensor)); }
+
+Table to_table(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  const auto [_, heads, labels, width] = Shape(tensor).size;
+  if (Index{heads} * labels * width > INT32_MAX)
+    throw std::invalid_argument("the CUDA kernels take tables of fewer than 2^31 entries");
+  return {address<float>(tensor), heads == 1 ? 0u : labels * width, width};
+}
 
 Tables to_tables(py::handle tables) {
-  const auto table = [&](const char* name) { return to_rows(tables.attr(name)); };
+  const auto table = [&](const char* name) { return to_table(tables.attr(name)); };
   return {table("key"), table("query"), table("value"), table("bias"), table("gate")};
 }
 
 Mask to_mask(py::handle tensor) {
   if (tensor.is_none()) return {};
   const auto [item, head, row, col] = Shape(tensor).stride;
-  return {address<void>(tensor), item, head, row, col, dtype_of(tensor)};
+  return {address<char>(tensor), item, head, row, col, dtype_of(tensor)};
 }
 
 Graph to_graph(py::handle layout) {
@@ -85,6 +93,7 @@ Problem to_problem(py::handle call, std::uint32_t drop_threshold, float keep_sca
   return {.items = query_shape.size[0],
           .heads = query_shape.size[1],
           .kv_heads = key_shape.size[1],
+          .group = query_shape.size[1] / key_shape.size[1],
           .queries = query_shape.size[2],
           .keys = key_shape.size[2],
           .dtype = dtype_of(query),
@@ -133,6 +142,7 @@ PYBIND11_MODULE(_cuda, module) {
       .def("weigh", &bind_weigh)
       .def("add_gradients", &bind_add_gradients)
       .def("table_workspace_floats", &table_workspace_floats);
+  module.def("has_driver", &has_driver);
   module.def("why_unusable", &why_unusable);
   module.attr("BUILD") = G2G_CUDA_BUILD;
 }

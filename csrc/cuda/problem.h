@@ -12,10 +12,17 @@ inline constexpr int kMaxWidth = 256;
 
 enum class DType { float32, float16, bfloat16, boolean };
 
-// A tensor [B, H, N, width], or a table [H, L, width]. Strides count elements, and are 0 along a size of 1.
+// A tensor [B, H, N, width]. Strides count bytes, and are 0 along a size of 1.
 struct Rows {
-  void* data;  // null if absent, and then the width is 0
+  char* data;
   Index item_stride, head_stride, row_stride;
+  int width;
+};
+
+// Contiguous [1 or H, L, width]. 32-bit offsets suffice, and save a register for each table.
+struct Table {
+  float* data;           // null if absent, and then the width is 0
+  unsigned head_stride;  // in floats; 0 if the heads share the table
   int width;
 };
 
@@ -23,10 +30,11 @@ template <class T>
 struct PerTable {
   T key, query, value, bias, gate;
 };
-using Tables = PerTable<Rows>;  // float32
+using Tables = PerTable<Table>;
 
+// Strides as in Rows.
 struct Mask {
-  const void* data;  // null if absent
+  const char* data;  // null if absent
   Index item_stride, head_stride, row_stride, col_stride;
   DType dtype;
 };
@@ -47,7 +55,7 @@ struct Graph {
 };
 
 struct Problem {
-  int items, heads, kv_heads, queries, keys;
+  int items, heads, kv_heads, group, queries, keys;  // group is heads / kv_heads
   DType dtype;
   Rows query, key, value;
   Tables tables;
@@ -88,6 +96,9 @@ void add_key_value_gradients(const Problem& p, const Backward& backward, const R
 void add_table_gradients(const Problem& p, const Backward& backward, const Tables& grads, float* workspace,
                          Stream stream);
 Index table_workspace_floats(const Problem& p);
+
+// Without one, every other call fails and blames the driver's version.
+bool has_driver();
 
 // Why the kernels cannot run on the current device; empty if they can.
 std::string why_unusable();

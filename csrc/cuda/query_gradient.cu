@@ -15,18 +15,10 @@ class QueryGradient {
   using Arguments = QueryArguments;
   using Sum = Slice;
 
-  struct Fetched {
-    int label;
-    EdgeGradient gradient;
-    typename F::Bits key;
-  };
-
   __device__ QueryGradient(const Problem& p, const Arguments& arguments, const Line& line)
-      : p_(p),
-        arguments_(arguments),
-        line_(line),
-        key_place_(key_place(p, line.place)),
-        plain_(F::read_for_update(arguments.grad_query, line.place, line.index)) {}
+      : p_(p), arguments_(arguments), line_(line), key_place_(key_place(p, line.place)) {
+    F::prefetch(arguments.grad_query, line.place, line.index);
+  }
 
   __device__ static void skip(const Problem&, const Arguments&, const Line&) {}
 
@@ -38,22 +30,19 @@ class QueryGradient {
 
   __device__ RowEdge edge_at(unsigned position) const { return RowEdge::at(p_.graph, position); }
 
-  __device__ Fetched fetch(RowEdge edge) const {
-    return {edge.label, EdgeGradient(p_, arguments_.backward, line_.place, edge.id, line_.index),
-            F::read(p_.key, key_place_, edge.col)};
-  }
+  __device__ void prefetch(RowEdge edge) const { F::prefetch(p_.key, key_place_, edge.col); }
 
-  __device__ void add(const Fetched& fetched, Sum& sum) const {
-    if (!fetched.gradient.counts()) return;
+  __device__ void add(RowEdge edge, Sum& sum) const {
     const Tables& tables = p_.tables;
-    Slice key = fetched.key.widened();
-    if (tables.gate.data) key = key * F::read_table(tables.gate, line_.place, fetched.label);
-    if (tables.key.data) key += F::read_table(tables.key, line_.place, fetched.label);
-    sum += fetched.gradient.of_score() * key;
+    const EdgeGradient gradient(p_, arguments_.backward, line_.place, edge.id, line_.index);
+    Slice key = F::read(p_.key, key_place_, edge.col);
+    if (tables.gate.data) key = key * F::read_table(tables.gate, line_.place, edge.label);
+    if (tables.key.data) key += F::read_table(tables.key, line_.place, edge.label);
+    if (gradient.counts()) sum += gradient.of_score() * key;
   }
 
   __device__ void finish(const Sum& sum) const {
-    F::write(arguments_.grad_query, line_.place, line_.index, plain_.widened() + p_.scale * sum);
+    F::add_to(arguments_.grad_query, line_.place, line_.index, p_.scale * sum);
   }
 
  private:
@@ -61,7 +50,6 @@ class QueryGradient {
   const Arguments& arguments_;
   const Line line_;
   const Place key_place_;
-  const typename F::Bits plain_;
 };
 
 }  // namespace

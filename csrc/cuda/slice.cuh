@@ -29,6 +29,10 @@ struct Slice {
 
 __device__ inline Slice operator+(Slice a, const Slice& b) { return a += b; }
 
+__device__ inline Slice operator-(const Slice& a, const Slice& b) {
+  return Slice::of([&](int c) { return a.at[c] - b.at[c]; });
+}
+
 __device__ inline Slice operator*(const Slice& a, const Slice& b) {
   return Slice::of([&](int c) { return a.at[c] * b.at[c]; });
 }
@@ -43,7 +47,7 @@ __device__ inline float add_dot(float sum, const Slice& a, const Slice& b) {
   return sum;
 }
 
-// A slice as it lies in memory. A load in flight stays in this form, since its first use waits for it.
+// A slice as it lies in memory.
 template <class T>
 struct Packed {
   static constexpr int kPerWord = 4 / sizeof(T), kWords = kSliceWidth / kPerWord;
@@ -77,34 +81,65 @@ struct Packed {
   }
 };
 
+// Two multiply-adds. An index that might be negative would take four instructions.
+__device__ inline Index times(int index, Index stride) { return static_cast<unsigned>(index) * stride; }
+
 template <class T>
 __device__ T* address_of(const Rows& rows, Place place, int row) {
-  return static_cast<T*>(rows.data) +
-         (place.item * rows.item_stride + place.head * rows.head_stride + place.channel) +
-         row * rows.row_stride;
+  char* first_row = rows.data + times(place.item, rows.item_stride) + times(place.head, rows.head_stride) +
+                    times(place.channel, sizeof(T));
+  return reinterpret_cast<T*>(first_row + times(row, rows.row_stride));
+}
+
+template <class T>
+__device__ T* address_of(const Table& table, Place place, int label) {
+  const unsigned first_row = place.head * table.head_stride + place.channel;
+  return reinterpret_cast<T*>(table.data + (first_row + static_cast<unsigned>(label) * table.width));
+}
+
+// Starts the way from device memory to the L2 cache. Unlike an early load, it holds no register.
+__device__ inline void prefetch_address([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+#endif
 }
 
 // How tensors of element type T are read and written. With kVectors every slice is whole and 16-byte aligned,
-// and moves 16 bytes at a time. Channels beyond the width read as 0, as does all of an absent table.
+// and moves 16 bytes at a time. Otherwise it moves by elements, and its missing end reads as 0. A lane wholly
+// beyond the width reads the first slice instead, which spares every load a branch, and writes nothing.
 template <class T, bool kVectors>
 struct Format {
   using Bits = Packed<T>;
 
+  // Gathers need many warps. Five blocks leave a thread 96 registers; with six, the kernels would spill.
+  static constexpr int kBlocksPerSm = !kVectors ? 1 : sizeof(T) == 2 ? 5 : 4;
+
+  __device__ static void prefetch(const Rows& rows, Place place, int row) {
+    prefetch_address(address_of<T>(rows, place.clamped(rows.width), row));
+  }
+
   // For tensors that this kernel does not write: they go through the read-only cache.
-  __device__ static Bits read(const Rows& rows, Place place, int row) {
+  template <class Tensor>
+  __device__ static Bits read_packed(const Tensor& rows, Place place, int row) {
     return load(rows, place, row, [](const auto* address) { return __ldg(address); });
   }
 
-  __device__ static Bits read_for_update(const Rows& rows, Place place, int row) {
-    return load(rows, place, row, [](const auto* address) { return *address; });
+  __device__ static Slice read(const Rows& rows, Place place, int row) {
+    return read_packed(rows, place, row).widened();
   }
 
-  __device__ static Slice read_table(const Rows& table, Place place, int label) {
-    return Format<float, kVectors>::read(table, place.at_item(0), label).widened();
+  // A lane that will not write does not read either, or it would race with the slice's owner.
+  __device__ static Slice read_for_update(const Rows& rows, Place place, int row) {
+    if (!place.is_within(rows.width)) return {};
+    return load(rows, place, row, [](const auto* address) { return *address; }).widened();
+  }
+
+  __device__ static Slice read_table(const Table& table, Place place, int label) {
+    return Format<float, kVectors>::read_packed(table, place, label).widened();
   }
 
   __device__ static void write(const Rows& rows, Place place, int row, const Slice& slice) {
-    if (place.channel >= rows.width) return;
+    if (!place.is_within(rows.width)) return;
     const Bits bits = Bits::rounded(slice);
     Element* address = address_of<Element>(rows, place, row);
     if constexpr (kVectors) {
@@ -121,14 +156,18 @@ struct Format {
     }
   }
 
+  __device__ static void add_to(const Rows& rows, Place place, int row, const Slice& slice) {
+    write(rows, place, row, read_for_update(rows, place, row) + slice);
+  }
+
  private:
   using Element = std::conditional_t<sizeof(T) == 2, std::uint16_t, std::uint32_t>;
 
-  template <class Fetch>
-  __device__ static Bits load(const Rows& rows, Place place, int row, Fetch fetch) {
-    Bits bits{};
-    if (place.channel >= rows.width) return bits;
+  template <class Tensor, class Fetch>
+  __device__ static Bits load(const Tensor& rows, Place place, int row, Fetch fetch) {
+    place = place.clamped(rows.width);
     const Element* address = address_of<Element>(rows, place, row);
+    Bits bits{};
     if constexpr (kVectors) {
 #pragma unroll
       for (int word = 0; word < Bits::kWords; word += 4) {

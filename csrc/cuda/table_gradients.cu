@@ -43,7 +43,7 @@ class Pieces {
   }
 
  private:
-  static constexpr Index kMinSize = 16 * kWarps, kMaxCuts = 1024;  // The second bounds the workspace.
+  static constexpr Index kMinSize = kThreads, kMaxCuts = 1024;  // The second bounds the workspace.
 
   __device__ Index start_of(const Graph& graph, int label) const {
     return Index{__ldg(graph.label_start + label)} * copies;
@@ -56,7 +56,7 @@ class Pieces {
 // heads of one block.
 struct Partials {
   Rows sums;  // a piece is a row, and a part is a head
-  Rows grad;
+  Table grad;
   int parts;
 
   __host__ __device__ bool is_per_head() const { return grad.head_stride != 0; }
@@ -71,11 +71,12 @@ struct TableArguments {
   Index workspace_floats = 0;
 
   TableArguments(const Problem& p, const Tables& grads, float* workspace) : teams(p), pieces(p) {
-    const auto lay_out = [&](const Rows& grad) {
+    const auto lay_out = [&](const Table& grad) {
       const int parts = grad.head_stride ? p.heads : teams.head_groups(p.heads);
       float* data = workspace && grad.data ? workspace + workspace_floats : nullptr;
-      const Rows sums{data, 0, grad.width, Index{parts} * grad.width, grad.width};
-      workspace_floats += pieces.count() * sums.row_stride;
+      const Index part_bytes = grad.width * sizeof(float);
+      const Rows sums{reinterpret_cast<char*>(data), 0, part_bytes, parts * part_bytes, grad.width};
+      workspace_floats += pieces.count() * parts * grad.width;
       return Partials{sums, grad, parts};
     };
     partials = {lay_out(grads.key), lay_out(grads.query), lay_out(grads.value), lay_out(grads.bias),
@@ -94,11 +95,6 @@ struct LabelEdges {
     int id, item, row, col;
   };
 
-  struct Fetched {
-    EdgeGradient gradient;
-    typename F::Bits query, key, grad_out;
-  };
-
   const Problem& p;
   const Backward& backward;
   int copies;
@@ -110,24 +106,28 @@ struct LabelEdges {
     return {id, item, row % p.queries, __ldg(p.graph.col + id)};
   }
 
-  __device__ Fetched fetch(Edge edge) const {
-    const Tables& tables = p.tables;
+  __device__ bool needs_query() const { return p.tables.key.data || p.tables.gate.data; }
+  __device__ bool needs_key() const { return p.tables.query.data || p.tables.gate.data; }
+
+  __device__ void prefetch(Edge edge) const {
     const Place here = place.at_item(edge.item);
-    Fetched fetched{EdgeGradient(p, backward, here, edge.id, edge.row), {}, {}, {}};
-    if (tables.key.data || tables.gate.data) fetched.query = F::read(p.query, here, edge.row);
-    if (tables.query.data || tables.gate.data)
-      fetched.key = F::read(p.key, key_place.at_item(edge.item), edge.col);
-    if (tables.value.data) fetched.grad_out = F::read(backward.grad_out, here, edge.row);
-    return fetched;
+    EdgeGradient::prefetch(p, backward, here, edge.id, edge.row);
+    if (needs_query()) F::prefetch(p.query, here, edge.row);
+    if (needs_key()) F::prefetch(p.key, key_place.at_item(edge.item), edge.col);
+    if (p.tables.value.data) F::prefetch(backward.grad_out, here, edge.row);
   }
 
-  __device__ void add(const Fetched& fetched, Sum& sum) const {
-    if (!fetched.gradient.counts()) return;
-    const float grad_score = fetched.gradient.of_score(), grad_dot = p.scale * grad_score;
-    const Slice query = fetched.query.widened(), key = fetched.key.widened();
+  __device__ void add(Edge edge, Sum& sum) const {
+    const Place here = place.at_item(edge.item);
+    const EdgeGradient gradient(p, backward, here, edge.id, edge.row);
+    const Slice query = needs_query() ? F::read(p.query, here, edge.row) : Slice{};
+    const Slice key = needs_key() ? F::read(p.key, key_place.at_item(edge.item), edge.col) : Slice{};
+    const Slice grad_out = p.tables.value.data ? F::read(backward.grad_out, here, edge.row) : Slice{};
+    if (!gradient.counts()) return;
+    const float grad_score = gradient.of_score(), grad_dot = p.scale * grad_score;
     sum.key += grad_dot * query;
     sum.query += grad_dot * key;
-    sum.value += fetched.gradient.kept_weight(p.dropout) * fetched.grad_out.widened();
+    sum.value += gradient.kept_weight(p.dropout) * grad_out;
     if (p.tables.gate.data) sum.gate += grad_dot * query * key;
     sum.bias += grad_score;
   }
@@ -138,7 +138,8 @@ __device__ void write_partial(const Partials& partials, Teams teams, Place place
   gather_in_first_warp(sum);
   if (warp_index() != 0) return;
   if (!partials.is_per_head()) {
-    sum = Slice::of([&](int c) { return teams.sum_across(sum.at[c]); });
+    sum = Slice::of(
+        [&](int c) { return teams.sum_across(place.is_within(partials.grad.width) ? sum.at[c] : 0.f); });
     if (!teams.is_first()) return;
     place = place.at_head(blockIdx.y);
   }
@@ -147,7 +148,7 @@ __device__ void write_partial(const Partials& partials, Teams teams, Place place
 
 // The grid is pieces by groups of heads.
 template <class F>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, 4)
     sum_pieces_kernel(const __grid_constant__ Problem p, const __grid_constant__ Backward backward,
                       const __grid_constant__ TableArguments arguments) {
   const Teams teams = arguments.teams;
@@ -162,12 +163,12 @@ __global__ void __launch_bounds__(kThreads, 2)
   write_partial(partials.query, teams, place, sum.query);
   write_partial(partials.value, teams, place, sum.value);
   write_partial(partials.gate, teams, place, sum.gate);
-  write_partial(partials.bias, teams, place, {place.leads_team() ? sum.bias : 0.f});
+  write_partial(partials.bias, teams, place, {sum.bias});
 }
 
 // The partial sums of a label form a matrix, whose column sums are that label's gradient.
 __host__ __device__ Index count_columns(const Partials& partials) {
-  return partials.is_per_head() ? partials.sums.row_stride : partials.sums.width;
+  return Index{partials.is_per_head() ? partials.parts : 1} * partials.grad.width;
 }
 
 // The grid is labels by tiles of 32 columns by tables.
@@ -190,7 +191,7 @@ __global__ void __launch_bounds__(kThreads)
   if (column < columns) {
 #pragma unroll 4
     for (Index row = first + warp_index(); row < stop; row += kWarps)
-      sum += __ldg(static_cast<const float*>(partials.sums.data) + row * columns + column);
+      sum += __ldg(reinterpret_cast<const float*>(partials.sums.data) + row * columns + column);
   }
   gather_in_first_warp(sum);
   const int width = partials.grad.width;

@@ -15,7 +15,7 @@
 
 namespace g2g::cuda {
 
-inline constexpr int kWarpSize = 32, kWarps = 8, kThreads = kWarps * kWarpSize;
+inline constexpr int kWarpSize = 32, kWarps = 4, kThreads = kWarps * kWarpSize;
 inline constexpr int kSliceWidth = kMaxWidth / kWarpSize;
 inline constexpr unsigned kAllLanes = ~0u;
 
@@ -25,11 +25,13 @@ __device__ inline int warp_index() { return threadIdx.x / kWarpSize; }
 __host__ __device__ constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
 // Which channels of which head a lane holds. A team beyond the last head idles: its channels lie beyond
-// every width, so it reads zeros and writes nothing.
+// every width, so it adds and writes nothing.
 struct Place {
   int item, head, channel;
 
   __device__ bool leads_team() const { return channel == 0; }
+  __device__ bool is_within(int width) const { return channel < width; }
+  __device__ Place clamped(int width) const { return {item, head, is_within(width) ? channel : 0}; }
   __device__ Place at_head(int other) const { return {item, other, channel}; }
   __device__ Place at_item(int other) const { return {other, head, channel}; }
 };

@@ -7,14 +7,16 @@ namespace g2g::cuda {
 
 // A longer line is shared among the warps of its block.
 inline constexpr int kLongLine = 32;
+// Edges in flight for each warp. All of an H100's warps then await 16 MB at most (D = 64), which L2 holds.
+inline constexpr int kLookahead = 4;
 
 // One warp adds the edges at positions first, first + step and so on, below `stop`. A Visitor has
 //
 //     edge_at(position)    an edge's indices
-//     fetch(edge)          starts the loads of its vectors
-//     add(fetched, sum)    uses them
+//     prefetch(edge)       asks for its vectors
+//     add(edge, sum)       uses them
 //
-// The lanes look up 32 edges at once, and each edge's vectors travel while the one before is added.
+// The lanes look up 32 edges at once, and an edge's vectors travel while earlier edges are added.
 template <class Visitor, class Position>
 __device__ void add_edges(const Visitor& visitor, Position first, Position stop, int step,
                           typename Visitor::Sum& sum) {
@@ -22,12 +24,12 @@ __device__ void add_edges(const Visitor& visitor, Position first, Position stop,
   for (; remaining > 0; remaining -= kWarpSize, first += kWarpSize * step) {
     const int count = min(remaining, kWarpSize);
     const auto own_edge = visitor.edge_at(first + min(lane_index(), count - 1) * step);
-    auto next = visitor.fetch(broadcast(own_edge, 0));
 #pragma unroll 1
-    for (int n = 1; n <= count; ++n) {
-      const auto current = next;
-      if (n < count) next = visitor.fetch(broadcast(own_edge, n));
-      visitor.add(current, sum);
+    for (int n = 0; n < min(count, kLookahead); ++n) visitor.prefetch(broadcast(own_edge, n));
+#pragma unroll 1
+    for (int n = 0; n < count; ++n) {
+      if (n + kLookahead < count) visitor.prefetch(broadcast(own_edge, n + kLookahead));
+      visitor.add(broadcast(own_edge, n), sum);
     }
   }
 }
@@ -57,14 +59,14 @@ struct Line {
   int index;  // i or j
 };
 
-// A block takes 8 neighbouring lines, one to a warp, and then any long ones among them together. Only
+// A block takes 4 neighbouring lines, one to a warp, and then any long ones among them together. Only
 // long lines meet a barrier. A Task is made for one line, and has
 //
 //     sum_edges(first, stop, step)    a Sum over some of its edges; Sums combine by +=
 //     finish(sum)                     called by one warp
 //     skip(p, arguments, line)        static, and called instead of all this for a line without edges
-template <class Task>
-__global__ void __launch_bounds__(kThreads, 2)
+template <class F, class Task>
+__global__ void __launch_bounds__(kThreads, F::kBlocksPerSm)
     walk_kernel(const __grid_constant__ Problem p, const __grid_constant__ Lines lines,
                 const __grid_constant__ typename Task::Arguments arguments) {
   const int item = blockIdx.x / lines.blocks_per_item;
@@ -78,9 +80,11 @@ __global__ void __launch_bounds__(kThreads, 2)
   const unsigned end = __ldg(start + min(lane_index() + 1, block_lines));
   const unsigned long_lines = __ballot_sync(kAllLanes, end - begin > kLongLine);
 
-  if (const int n = warp_index(); n < block_lines && !(long_lines >> n & 1)) {
-    const Line line{lines.teams, place, first_line + n};
-    const unsigned first = broadcast(begin, n), stop = broadcast(end, n);
+  // The broadcast tells the compiler that the warp stays together.
+  const int warp = broadcast(warp_index(), 0);
+  if (warp < block_lines && !(long_lines >> warp & 1)) {
+    const Line line{lines.teams, place, first_line + warp};
+    const unsigned first = broadcast(begin, warp), stop = broadcast(end, warp);
     if (first == stop) {
       Task::skip(p, arguments, line);
     } else {
@@ -93,9 +97,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int n = __ffs(pending) - 1;
     const Task task(p, arguments, {lines.teams, place, first_line + n});
     const unsigned first = broadcast(begin, n), stop = broadcast(end, n);
-    auto sum = task.sum_edges(first + warp_index(), stop, kWarps);
+    auto sum = task.sum_edges(first + warp, stop, kWarps);
     gather_in_first_warp(sum);
-    if (warp_index() == 0) task.finish(sum);
+    if (warp == 0) task.finish(sum);
   }
 }
 
@@ -106,7 +110,7 @@ void walk(const char* action, const Problem& p, const Lines& lines, const Argume
   with_format(p, others, [&]<class F>(F) {
     const Grid grid{Index{p.items} * lines.blocks_per_item, lines.teams.head_groups(lines.heads), 1,
                     kGatherBytes<typename Task<F>::Sum>};
-    launch(action, walk_kernel<Task<F>>, grid, stream, p, lines, arguments);
+    launch(action, walk_kernel<F, Task<F>>, grid, stream, p, lines, arguments);
   });
 }
 

@@ -21,8 +21,10 @@ class Weigh : public RowEdges<F> {
   __device__ Weigh(const Problem& p, const Arguments& arguments, const Line& line)
       : Base(p, line),
         backward_(arguments.backward),
-        grad_out_(F::read(backward_.grad_out, line.place, line.index)),
-        stats_(arguments.stats[row_offset(p, line.place, line.index)]) {}
+
+        stats_(arguments.stats[row_offset(p, line.place, line.index)]) {
+    F::prefetch(backward_.grad_out, line.place, line.index);
+  }
 
   __device__ static void skip(const Problem& p, const Arguments& arguments, const Line& line) {
     if (line.place.leads_team()) arguments.backward.row_mean[row_offset(p, line.place, line.index)] = 0.f;
@@ -34,17 +36,18 @@ class Weigh : public RowEdges<F> {
     return sum;
   }
 
-  __device__ void add(const typename Base::Fetched& fetched, Sum& sum) const {
-    const float grad_kept = line_.teams.sum_within(add_dot(0.f, grad_out_.widened(), Base::value(fetched)));
-    const float score = Base::score(fetched);
+  __device__ void add(RowEdge edge, Sum& sum) const {
+    const auto grad_out = F::read_packed(backward_.grad_out, line_.place, line_.index);
+    const auto [score, value] = Base::terms(edge);
+    const float grad_kept = Base::team_sum(add_dot(0.f, grad_out.widened(), value), p_.value.width);
     EdgeWeight saved{};
     if (score != -INFINITY) {
       const float weight = expf(score - stats_.top) / stats_.total;
-      const float kept = dropout_.factor(fetched.edge.col);
+      const float kept = dropout_.factor(edge.col);
       saved = {kept == 0.f ? -weight : weight, kept * grad_kept};
       sum += weight * saved.grad_weight;
     }
-    if (line_.place.leads_team()) backward_.weights[weight_offset(p_, line_.place, fetched.edge.id)] = saved;
+    if (line_.place.leads_team()) backward_.weights[weight_offset(p_, line_.place, edge.id)] = saved;
   }
 
   __device__ void finish(Sum sum) const {
@@ -53,7 +56,7 @@ class Weigh : public RowEdges<F> {
 
  private:
   const Backward& backward_;
-  const typename F::Bits grad_out_;
+
   const RowStats stats_;
 };
 
