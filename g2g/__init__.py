@@ -1,5 +1,29 @@
 """Graph-to-Graph Transformers on fused kernels."""
 
-from g2g import ops
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["ops"]
+if TYPE_CHECKING:
+    from g2g import nn, ops
+    from g2g.formats.document import Document, Sentence, Word
+    from g2g.loading import load
+    from g2g.nn.pretrained import add_relations
+
+__all__ = ["Document", "Sentence", "Word", "add_relations", "load", "nn", "ops"]
+
+# Imported on first use: torch and transformers each take seconds, and some users need neither.
+_HOMES = {
+    "Document": "g2g.formats.document",
+    "Sentence": "g2g.formats.document",
+    "Word": "g2g.formats.document",
+    "add_relations": "g2g.nn.pretrained",
+    "load": "g2g.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in __all__:
+        return importlib.import_module(f"g2g.{name}")
+    raise AttributeError(f"module 'g2g' has no attribute {name!r}")

@@ -1,24 +1,48 @@
-"""The `g2g` command. A subcommand is a module with `add_arguments` and `run`; its docstring is the help."""
+"""The `g2g` command. A subcommand is a module with `add_arguments` and `run`, imported only when used."""
 
 import argparse
+import importlib
+import os
 import sys
 from collections.abc import Sequence
-
-from g2g.cli import demo, info
+from typing import NoReturn
 
 __all__ = ["main"]
 
-_COMMANDS = {"demo": demo, "info": info}
+_COMMANDS = {
+    "demo": "run the kernel beside the alternatives, and train a tiny parser",
+    "info": "list the back ends and instruction sets, and say which can run here",
+    "train": "train a model",
+    "predict": "annotate a file",
+    "evaluate": "score predictions against gold annotation",
+    "show": "draw a file's annotation as an HTML page",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="g2g", description="Graph-to-Graph Transformers on fused kernels.")
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = _Parser(prog="g2g", description="Graph-to-Graph Transformers on fused kernels.")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    options = parser.parse_args(arguments)
+    parsers = {
+        name: commands.add_parser(name, help=text, description=text) for name, text in _COMMANDS.items()
+    }
+    name = parser.parse_args(arguments[:1]).command
+    module = importlib.import_module(f"g2g.cli.{name}")
+    module.add_arguments(parsers[name])
     try:
-        return _COMMANDS[options.command].run(options)
+        if hasattr(module, "expand"):
+            arguments = module.expand(arguments)
+        return module.run(parser.parse_args(arguments))
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (ValueError, OSError) as error:
-        print(f"g2g {options.command}: {error}", file=sys.stderr)
+        print(f"g2g {name}: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,4 +1,4 @@
-"""Checks of `relation_attention`'s arguments that need no tensor values, so they trace under torch.compile."""
+"""Checks of `relation_attention`'s arguments that need no tensor values, so torch.compile traces them."""
 
 from collections.abc import Sequence
 

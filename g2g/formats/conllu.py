@@ -1,0 +1,123 @@
+"""CoNLL-U, streamed and lossless: a sentence keeps its lines, and writing changes only HEAD and DEPREL."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from g2g.formats.document import Document, Multiword, Sentence, Source, Word
+
+_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+_HEAD, _DEPREL = 6, 7
+_RANGE_OR_EMPTY_NODE = re.compile(r"([0-9]+)([-.])([0-9]+)")
+
+
+def read(lines: Iterable[str], file: str) -> Iterator[Document]:
+    """One document for each sentence, so that a corpus is never held whole."""
+    block: list[tuple[int, str]] = []
+    for number, line in enumerate(lines, 1):
+        if line := line.rstrip(" \t\r\n").lstrip("\ufeff"):  # Joined files have a byte-order mark each.
+            block.append((number, line))
+        elif _has_nodes(block):  # Comments alone belong to the next sentence.
+            yield Document([_parse(block, file)])
+            block = []
+    if block:
+        yield Document([_parse(block, file)])
+
+
+def _has_nodes(block: list[tuple[int, str]]) -> bool:
+    return any(not line.startswith("#") for _, line in block)
+
+
+def _parse(block: list[tuple[int, str]], file: str) -> Sentence:
+    words: list[Word] = []
+    source = Source(file, [line for _, line in block], [], [])
+    in_comments, range_line = True, 0
+    for index, (number, line) in enumerate(block):
+        try:
+            if line.startswith("#"):
+                if not in_comments:
+                    raise ValueError("a comment stands inside a sentence; is a blank line missing above it?")
+                continue
+            in_comments, columns = False, _split(line)
+            if columns[0] == str(len(words) + 1):
+                words.append(_word(columns))
+                source.word_lines.append((index, number))
+            elif multiword := _multiword(columns, len(words), source.multiwords):
+                source.multiwords.append(multiword)
+                range_line = number
+        except ValueError as error:
+            raise ValueError(f"{file}:{number}: {error}") from None
+    if source.multiwords and source.multiwords[-1].stop > len(words):
+        raise ValueError(f"{file}:{range_line}: this multiword token lacks word {len(words) + 1}")
+    if not words:
+        raise ValueError(f"{file}:{block[0][0]}: this sentence has no words")
+    for word, (_, number) in zip(words, source.word_lines, strict=True):
+        if (word.head or 0) > len(words):
+            raise ValueError(f"{file}:{number}: expected a HEAD from 0 to {len(words)}, got {word.head}")
+    return Sentence(words, _source=source)
+
+
+def _split(line: str) -> list[str]:
+    columns = line.split("\t")
+    if len(columns) != len(_COLUMNS):
+        raise ValueError(f"expected the {len(_COLUMNS)} tab-separated columns of CoNLL-U, got {len(columns)}")
+    if "" in columns:
+        raise ValueError(f"{_COLUMNS[columns.index('')]} is empty; CoNLL-U writes _ for no value")
+    if " " in line:
+        for name, value in zip(_COLUMNS, columns, strict=True):
+            if value != value.strip(" "):
+                raise ValueError(f"{name} begins or ends with a space: {value!r}")
+    return columns
+
+
+def _word(columns: list[str]) -> Word:
+    upos, head, deprel = (None if columns[i] == "_" else columns[i] for i in (3, _HEAD, _DEPREL))
+    if head is not None and not head.isdecimal():
+        raise ValueError(f"expected a number or _ as HEAD, got {head!r}")
+    return Word(columns[1], head=None if head is None else int(head), deprel=deprel, upos=upos)
+
+
+def _multiword(columns: list[str], words_so_far: int, earlier: list[Multiword]) -> Multiword | None:
+    """For a line that is not the next word. None if it is an empty node."""
+    match = _RANGE_OR_EMPTY_NODE.fullmatch(columns[0])
+    if match and match[2] == "." and int(match[1]) == words_so_far:
+        return None
+    if not match or match[2] == "." or not words_so_far + 1 == int(match[1]) < int(match[3]):
+        raise ValueError(f"expected word {words_so_far + 1}, got the ID {columns[0]!r}")
+    if earlier and earlier[-1].stop > words_so_far:
+        raise ValueError(f"the multiword token {columns[0]} overlaps the one before it")
+    return Multiword(words_so_far, int(match[3]), columns[1])
+
+
+def write(documents: Iterable[Document]) -> Iterator[str]:
+    """The text of each sentence, with its closing blank line."""
+    count = 0
+    for document in documents:
+        for sentence in document.sentences:
+            count += 1
+            source = sentence._source
+            lines = _updated_lines(sentence, source) if source else _new_lines(sentence, document.text, count)
+            yield "\n".join(lines) + "\n\n"
+
+
+def _arc(word: Word) -> list[str]:
+    return ["_" if word.head is None else str(word.head), word.deprel or "_"]
+
+
+def _updated_lines(sentence: Sentence, source: Source) -> list[str]:
+    lines = list(source.lines)
+    for word, (index, _) in zip(sentence.words, source.word_lines, strict=True):
+        columns = lines[index].split("\t")
+        columns[_HEAD : _DEPREL + 1] = _arc(word)
+        lines[index] = "\t".join(columns)
+    return lines
+
+
+def _new_lines(sentence: Sentence, text: str | None, count: int) -> list[str]:
+    words, lines, shown = sentence.words, [], ""
+    for number, word in enumerate(words, 1):
+        is_joined = text is not None and number < len(words) and words[number].start == word.end
+        misc = ["SpaceAfter=No"] * is_joined + [f"TokenRange={word.start}:{word.end}"] * (text is not None)
+        columns = [str(number), word.form, "_", word.upos or "_", "_", "_", *_arc(word), "_"]
+        lines.append("\t".join([*columns, "|".join(misc) or "_"]))
+        shown += word.form + " " * (not is_joined)
+    return [f"# sent_id = {count}", f"# text = {shown.rstrip(' ')}", *lines]

@@ -1,0 +1,63 @@
+"""Raw text and lists of words as documents, with character offsets."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from g2g.formats.document import Document, Sentence, Word, copy_document
+
+Text = str | Sequence[str] | Sequence[Sequence[str]] | Document
+
+
+def read(lines: Iterable[str], file: str) -> Iterator[Document]:
+    yield split("".join(lines))
+
+
+def split(text: str) -> Document:
+    """A blank line always ends a sentence, and a single line break does not."""
+    from syntok import segmenter  # Only raw text needs it.
+    from syntok.tokenizer import Tokenizer
+
+    tokenizer = Tokenizer(emit_hyphen_or_underscore_sep=True, replace_not_contraction=False)
+    sentences = []
+    for offset, paragraph in segmenter.preprocess_with_offsets(text):
+        for tokens in segmenter.segment(tokenizer.tokenize(paragraph, offset)):
+            if words := [Word(t.value, t.offset, t.offset + len(t.value)) for t in tokens if t.value]:
+                sentences.append(Sentence(words))
+    return Document(sentences, text)
+
+
+def as_document(given: Text) -> Document:
+    """A new document, which may be annotated without changing what was given."""
+    if isinstance(given, Document):
+        return copy_document(given)
+    if isinstance(given, str):
+        return split(given)
+    if not isinstance(given, Sequence) or isinstance(given, bytes):
+        raise TypeError(
+            f"expected text, sentences as lists of words, or a Document, got {type(given).__name__}"
+        )
+    if not given or not all(isinstance(item, str) for item in given):
+        return _join(given)
+    if spaced := [item for item in given if " " in item]:
+        raise ValueError(
+            f"{spaced[0]!r} may be a word or a text: pass [words] for one sentence, or texts to predict_many"
+        )
+    return _join([given])
+
+
+def _join(sentences: Sequence[Sequence[object]]) -> Document:
+    """Its text has a space between words and a line for each sentence."""
+    document, lines, offset = Document([]), [], 0
+    for number, forms in enumerate(sentences, 1):
+        if isinstance(forms, str) or not isinstance(forms, Sequence):
+            raise TypeError(f"sentence {number}: expected a list of words, got {forms!r}")
+        words = []
+        for form in forms:
+            if not isinstance(form, str):
+                raise TypeError(f"sentence {number}: expected each word to be a string, got {form!r}")
+            words.append(Word(form, offset, offset + len(form)))
+            offset += len(form) + 1
+        offset += not words
+        lines.append(" ".join(word.form for word in words))
+        document.sentences.append(Sentence(words))
+    document.text = "\n".join(lines)
+    return document

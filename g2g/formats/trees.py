@@ -1,0 +1,36 @@
+"""A sentence's dependency annotation, checked as far as its use requires."""
+
+from g2g.formats.document import Sentence, Tree, error_at
+
+
+def arcs_of(sentence: Sentence) -> Tree:
+    """Every word needs a head and a relation. As in some parsers' output, they need not make a tree."""
+    heads, deprels = [], []
+    for index, word in enumerate(sentence.words):
+        if word.head is None or word.deprel is None:
+            raise error_at(sentence, index, f"expected a HEAD and a DEPREL for {word.form!r}, got none")
+        if word.head == index + 1:
+            raise error_at(sentence, index, f"{word.form!r} is its own head")
+        if not 0 <= word.head <= len(sentence.words):
+            raise error_at(
+                sentence, index, f"expected a HEAD from 0 to {len(sentence.words)}, got {word.head}"
+            )
+        heads.append(word.head)
+        deprels.append(word.deprel)
+    return Tree(tuple(heads), tuple(deprels))
+
+
+def tree_of(sentence: Sentence) -> Tree:
+    """Also requires one root and no cycle."""
+    tree = arcs_of(sentence)
+    roots = [index for index, head in enumerate(tree.heads) if head == 0]
+    if len(roots) > 1:
+        raise error_at(sentence, roots[1], "expected one word with HEAD 0, and this is a second")
+    reached_from = [0] * (len(tree.heads) + 1)
+    for start in range(1, len(reached_from)):
+        node = start
+        while node and not reached_from[node]:
+            reached_from[node], node = start, tree.heads[node - 1]
+        if reached_from[node] == start:
+            raise error_at(sentence, node - 1, "expected a tree, but this word's heads lead back to it")
+    return tree

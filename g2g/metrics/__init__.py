@@ -1,0 +1,1 @@
+"""Scores as the shared tasks define them, in percent. Nothing here needs torch."""

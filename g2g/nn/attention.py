@@ -1,0 +1,66 @@
+"""Multi-head self-attention over a labelled graph, for people who write their own Transformer."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from g2g.nn.tables import DEFAULT_TERMS, RelationTables
+from g2g.ops import RelationGraph
+
+
+class RelationAttention(nn.Module):
+    """Projections around `g2g.ops.relation_attention`, with the options of `add_relations`."""
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        num_relations: int,
+        terms: Sequence[str] = DEFAULT_TERMS,
+        *,
+        per_head: bool = False,
+        tie_key_query: bool = False,
+        norm_key: bool = False,
+        dropout: float = 0.0,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if num_heads < 1 or embed_dim % num_heads:
+            raise ValueError(f"num_heads: expected a divisor of embed_dim, {embed_dim}, got {num_heads}")
+        self.num_heads, self.dropout = num_heads, dropout
+        self.in_proj = nn.Linear(embed_dim, 3 * embed_dim, bias)
+        self.relation_tables = RelationTables(
+            num_relations,
+            num_heads,
+            embed_dim // num_heads,
+            terms,
+            per_head=per_head,
+            tie_key_query=tie_key_query,
+            norm_key=norm_key,
+        )
+        self.out_proj = nn.Linear(embed_dim, embed_dim, bias)
+
+    def forward(
+        self,
+        x: Tensor,
+        relations: RelationGraph | Tensor | None = None,
+        *,
+        attn_mask: Tensor | None = None,
+        is_causal: bool = False,
+        window: int | None = None,
+        segments: Tensor | None = None,
+    ) -> Tensor:
+        """[B, N, embed_dim] to the same. The keywords are those of `relation_attention`."""
+        if x.dim() != 3 or x.shape[2] != self.in_proj.in_features:
+            raise ValueError(f"x: expected shape [B, N, {self.in_proj.in_features}], got {list(x.shape)}")
+        heads = self.in_proj(x).unflatten(2, (3, self.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        out = self.relation_tables(
+            *heads.unbind(),
+            relations,
+            attn_mask=attn_mask,
+            dropout_p=self.dropout if self.training else 0.0,
+            is_causal=is_causal,
+            window=window,
+            segments=segments,
+        )
+        return self.out_proj(out.transpose(1, 2).flatten(2))

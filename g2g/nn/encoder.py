@@ -1,0 +1,50 @@
+"""The encoder that all tasks share: a packed row, optional word tags and a graph in, a vector a piece out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel, PreTrainedModel
+
+from g2g.nn import positions
+from g2g.nn.pretrained import add_relations
+from g2g.nn.subwords import Row
+from g2g.ops import RelationGraph
+
+
+class GraphEncoder(nn.Module):
+    def __init__(
+        self,
+        transformer: PreTrainedModel | dict[str, Any],
+        num_relations: int,
+        terms: Sequence[str],
+        num_tags: int,
+    ) -> None:
+        """`transformer` is a pretrained model, or the configuration of one whose weights will be loaded."""
+        super().__init__()
+        if isinstance(transformer, dict):
+            transformer = AutoModel.from_config(AutoConfig.for_model(**transformer))
+        if getattr(transformer, "pooler", None) is not None:
+            transformer.pooler = None  # Unused weights would stall training on several processes.
+        transformer.config.use_cache = False
+        self.transformer = add_relations(transformer, num_relations, terms)
+        self.width: int = transformer.config.hidden_size
+        rows = positions.position_range(transformer)
+        self.segment_limit: int = transformer.config.max_position_embeddings if rows is None else len(rows)
+        embedding_width = transformer.get_input_embeddings().embedding_dim
+        self.tags = nn.Parameter(torch.zeros(num_tags, embedding_width)) if num_tags else None
+
+    def forward(self, row: Row, graph: RelationGraph | None, tags: Tensor | None = None) -> Tensor:
+        """[N, width]. `tags` [words] is -1 for a tag that training did not see."""
+        inputs = self.transformer.get_input_embeddings()(row.ids)
+        if self.tags is not None and tags is not None:
+            tag = tags[row.word].where(row.word >= 0, -1)
+            inputs = inputs + nn.functional.embedding(tag.clamp(min=0), self.tags) * (tag >= 0)[:, None]
+        output = self.transformer(inputs_embeds=inputs[None], relations=graph, segments=row.segment[None])
+        return output.last_hidden_state[0]
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return [
+            weight for name, weight in self.transformer.named_parameters() if "relation_tables" not in name
+        ]

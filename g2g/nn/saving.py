@@ -1,0 +1,40 @@
+"""The version of saved model folders, and the rule that a folder opens whole or not at all."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from transformers import PreTrainedModel
+from transformers.utils import cached_file
+
+Model = TypeVar("Model", bound=PreTrainedModel)
+FORMAT_VERSION = 1
+
+
+def read_config(folder: str, expected_type: str | None = None) -> dict[str, Any]:
+    path = Path(folder) / "config.json"
+    if Path(folder).exists() and not path.is_file():
+        raise FileNotFoundError(f"{folder}: expected a model folder, but it has no config.json")
+    try:
+        config = json.loads(Path(str(cached_file(folder, path.name))).read_text(encoding="utf-8"))
+    except OSError as error:
+        raise FileNotFoundError(f"{folder}: no such folder, and not found on the hub") from error
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}:{error.lineno}: {error.msg}") from None
+    if (version := config.get("g2g_format_version")) is None:
+        raise ValueError(f"{folder}: this model was not saved by g2g")
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{folder}: format version {version} needs a newer g2g; this reads {FORMAT_VERSION}")
+    if expected_type not in (None, config["model_type"]):
+        raise ValueError(f"{folder}: expected a {expected_type}, got a {config['model_type']}")
+    return config
+
+
+def load_whole(model_class: type[Model], folder: str, **options: Any) -> Model:
+    model, report = model_class.from_pretrained(
+        folder, use_safetensors=True, output_loading_info=True, **options
+    )
+    for kind in ("missing", "unexpected"):
+        if names := sorted(report[f"{kind}_keys"]):
+            raise ValueError(f"{folder}: {len(names)} weights are {kind}, such as {names[0]}")
+    return model

@@ -1,0 +1,80 @@
+"""One attention layer's relation tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from g2g.ops import RelationGraph, relation_attention
+
+TERMS = ("key", "query", "value", "bias", "gate")
+DEFAULT_TERMS = ("key", "query", "value")
+
+
+class RelationTables(nn.Module):
+    """Calling it runs the attention. Fresh tables leave attention's result as it is without them.
+
+    Each term's parameter has the term's name. The gate's holds its difference from 1, so that weight decay
+    pulls every table toward having no effect.
+    """
+
+    def __init__(
+        self,
+        num_relations: int,
+        num_heads: int,
+        head_size: int,
+        terms: Sequence[str],
+        *,
+        per_head: bool,
+        tie_key_query: bool,
+        norm_key: bool,
+    ) -> None:
+        super().__init__()
+        _check_options(num_relations, terms, tie_key_query, norm_key)
+        self.terms, self.tie_key_query, self.norm_key = tuple(terms), tie_key_query, norm_key
+        rows = (num_heads, num_relations) if per_head else (num_relations,)
+        for term in terms:
+            if not (term == "query" and tie_key_query):
+                shape = rows if term == "bias" else (*rows, head_size)
+                # Normalising rows of zeros would blow up their first update, so the gain is zero instead.
+                start = torch.randn(shape) if term == "key" and norm_key else torch.zeros(shape)
+                self.register_parameter(term, nn.Parameter(start))
+        if norm_key:
+            self.key_gain = nn.Parameter(torch.zeros(head_size))
+            self.key_shift = nn.Parameter(torch.zeros(head_size))
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        relations: RelationGraph | Tensor | None,
+        **options: Any,
+    ) -> Tensor:
+        tables: dict[str, Any] = {f"rel_{term}": getattr(self, term, None) for term in self.terms}
+        if self.norm_key:
+            tables["rel_key"] = nn.functional.layer_norm(
+                tables["rel_key"], self.key_gain.shape, self.key_gain, self.key_shift
+            )
+        if self.tie_key_query:
+            tables["rel_query"] = tables["rel_key"]
+        if "rel_gate" in tables:
+            tables["rel_gate"] = 1 + tables["rel_gate"].to(torch.promote_types(query.dtype, torch.float32))
+        return relation_attention(query, key, value, relations, **tables, **options)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={list(table.shape)}" for name, table in self.named_parameters())
+
+
+def _check_options(num_relations: int, terms: Sequence[str], tie_key_query: bool, norm_key: bool) -> None:
+    if not isinstance(num_relations, int) or num_relations < 1:
+        raise ValueError(
+            f"num_relations: expected the number of labels, label 0 included, got {num_relations!r}"
+        )
+    if isinstance(terms, str) or not set(terms) <= set(TERMS):
+        raise ValueError(f"terms: expected a sequence of some of {TERMS}, got {terms!r}")
+    if tie_key_query and not {"key", "query"} <= set(terms):
+        raise ValueError(f'tie_key_query: expected "key" and "query" among the terms, got {terms!r}')
+    if norm_key and "key" not in terms:
+        raise ValueError(f'norm_key: expected "key" among the terms, got {terms!r}')

@@ -1,0 +1,106 @@
+"""What all task models share: prediction on a stream of documents, and the saved folder."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import torch
+from torch import nn
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+from g2g.formats.document import Document
+from g2g.formats.text import Text, as_document
+from g2g.nn import refinement, saving
+from g2g.nn.encoder import GraphEncoder
+from g2g.nn.precision import uses_bfloat16
+
+_READ_AHEAD_WORDS = 10_000
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}  # On a CPU, larger batches fall out of the cache.
+
+
+class TaskConfig(PreTrainedConfig):
+    g2g_format_version: int = saving.FORMAT_VERSION
+    transformer: dict[str, Any] | None = None  # the pretrained encoder's configuration
+    terms: list[str] | None = None
+    passes: int = 1
+
+    def to_diff_dict(self) -> dict[str, Any]:
+        """Defaults are saved too, so that a later release's cannot change a saved model."""
+        return self.to_dict()
+
+
+class TaskModel(PreTrainedModel):
+    """A task gives three steps: `make_items` (annotation to graph), `forward` (one pass), and `annotate`."""
+
+    encoder: GraphEncoder
+    tokenizer: PreTrainedTokenizerBase
+
+    def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Any]:
+        raise NotImplementedError
+
+    def annotate(self, item: Any, history: list[Any]) -> None:
+        """Writes the last graph into the item's document."""
+        raise NotImplementedError
+
+    def predict(self, text: Text, *, passes: int | None = None, precision: str = "auto") -> Document:
+        """Annotates raw text, sentences as lists of words, or a copy of a `Document`.
+
+        `passes` caps the refinement. `precision` is "float32", "bfloat16", or "auto" for the faster here.
+        """
+        return next(self.predict_many([text], passes=passes, precision=precision))
+
+    def predict_many(
+        self, texts: Iterable[Text], *, passes: int | None = None, precision: str = "auto"
+    ) -> Iterator[Document]:
+        """`predict` for each in order, in shared batches. It reads only a little ahead of what it yields."""
+        if isinstance(texts, str | Document):
+            raise TypeError("predict_many takes several texts; for one, use predict")
+        if passes is not None and passes < 1:
+            raise ValueError(f"passes: expected 1 or more, got {passes}")
+        bfloat16 = uses_bfloat16(precision, self.device)
+        for documents in _chunks(map(as_document, texts)):
+            was_training = self.training
+            try:
+                with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
+                    self.eval()._annotate_all(self.make_items(documents), passes or self.config.passes)
+            finally:
+                self.train(was_training)
+            yield from documents
+
+    def _annotate_all(self, items: list[Any], passes: int) -> None:
+        budget, batches, size = _BATCH_TOKENS.get(self.device.type, 4096), list[list[Any]](), 0
+        for item in sorted(items, key=len):  # Scorers pad to a batch's longest item.
+            if not batches or (size := size + len(item)) > budget:
+                batches.append([])
+                size = len(item)
+            batches[-1].append(item)
+        for batch in batches:
+            for item, history in zip(batch, refinement.refine(self, batch, passes), strict=True):
+                self.annotate(item, history)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """Each module initialises itself."""
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **options: Any) -> None:
+        super().save_pretrained(save_directory, *args, **(options | {"save_original_format": False}))
+        self.tokenizer.save_pretrained(save_directory)
+
+    @classmethod
+    def open(cls, folder: str, subfolder: str = "") -> Self:
+        model = saving.load_whole(cls, folder, subfolder=subfolder)
+        model.tokenizer = AutoTokenizer.from_pretrained(
+            folder, subfolder=subfolder, config=model.encoder.transformer.config
+        )
+        return model
+
+
+def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:
+    chunk, words = [], 0
+    for document in documents:
+        chunk.append(document)
+        words += 1 + sum(len(sentence.words) for sentence in document.sentences)
+        if words >= _READ_AHEAD_WORDS:
+            yield chunk
+            chunk, words = [], 0
+    if chunk:
+        yield chunk

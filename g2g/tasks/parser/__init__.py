@@ -1,0 +1,1 @@
+"""Graph-based dependency parsing: SynTr, and its refinement RNGT."""

@@ -1,0 +1,90 @@
+"""The parser's training flags, and how they make a model and its data."""
+
+import argparse
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from g2g.formats import files
+from g2g.formats.document import Document, Sentence, error_at
+from g2g.formats.trees import tree_of
+from g2g.metrics import attachment
+from g2g.nn import saving
+from g2g.tasks.parser.model import Parser, ParserConfig
+
+BEST_BY = "las"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(epochs=8, learning_rate=3e-4, passes=4, terms=["key", "query", "value"])
+    group = parser.add_argument_group("parser")
+    group.add_argument("--tags", action="store_true", help="read UPOS tags; prediction then needs them too")
+    group.add_argument("--start-parser", metavar="DIR", help="refine this parser's trees; it is saved inside")
+    for name in ("train", "dev"):
+        group.add_argument(
+            f"--start-{name}",
+            nargs="+",
+            metavar="FILE",
+            help=f"refine these, another parser's trees of --{name}",
+        )
+
+
+def prepare(
+    options: argparse.Namespace,
+    transformer: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    train: list[Document],
+    dev: list[Document],
+) -> tuple[Parser, list[Document], list[Document]]:
+    """The model, and its input for the training and the development documents."""
+    if bool(options.start_train) != bool(options.start_dev) or (options.start_train and options.start_parser):
+        raise ValueError("give --start-train and --start-dev together, or --start-parser, or none of them")
+    start = "parser" if options.start_parser else "input" if options.start_train else "empty"
+    for sentence in _sentences(dev):  # now, and not after the first epoch
+        tree_of(sentence)
+    sentences = _sentences(train)
+    config = ParserConfig(
+        transformer=transformer.config.to_dict(),
+        passes=options.passes,
+        terms=options.terms if options.passes > 1 or start != "empty" else [],
+        start=start,
+        deprels=sorted({deprel for sentence in sentences for deprel in tree_of(sentence).deprels}),
+        tags=sorted({word.upos or "_" for each in sentences for word in each.words})
+        if options.tags
+        else None,
+    )
+    model = Parser(config, transformer)
+    model.tokenizer = tokenizer
+    if start == "parser":
+        saving.read_config(options.start_parser, expected_type=ParserConfig.model_type)
+        model.first_parsers = [Parser.open(options.start_parser)]
+    if start == "input":
+        return model, _matching(options.start_train, train), _matching(options.start_dev, dev)
+    return model, train, dev
+
+
+def score(gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
+    """Also the LAS of each tree in the sentences' histories. One that stopped early keeps its last."""
+    scores: dict[str, Any] = attachment.score(gold, predicted)
+    pairs = [(tree_of(a), b.history) for a, b in zip(_sentences(gold), _sentences(predicted), strict=True)]
+    if (longest := max(len(history) for _, history in pairs)) > 1:
+        for step in range(longest):
+            trees = [(tree, history[min(step, len(history) - 1)]) for tree, history in pairs]
+            scores[f"las_{step + 1}"] = attachment.las_of_trees(trees)
+    return scores
+
+
+def _sentences(documents: Sequence[Document]) -> list[Sentence]:
+    return [sentence for document in documents for sentence in document.sentences]
+
+
+def _matching(paths: list[str], gold: list[Document]) -> list[Document]:
+    documents = list(files.read(paths))
+    for own, other in itertools.zip_longest(_sentences(documents), _sentences(gold)):
+        if own is None:
+            raise error_at(other, 0, f"this sentence has no starting tree: {', '.join(paths)} ends before it")
+        if other is None or [word.form for word in own.words] != [word.form for word in other.words]:
+            raise error_at(own, 0, "this sentence's words are not those of the gold sentence in its place")
+    return documents

@@ -1,0 +1,1 @@
+"""Training for every task, on the Trainer of `transformers`."""

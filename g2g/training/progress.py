@@ -1,0 +1,29 @@
+"""A progress bar, and a line for each epoch."""
+
+import time
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+
+class Report(TrainerCallback):
+    def __init__(self, quiet: bool) -> None:
+        console = Console(stderr=True, quiet=quiet, highlight=False, soft_wrap=True)
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+        self.bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+        self.task, self.started = self.bar.add_task("training", total=None), time.monotonic()
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        self.bar.update(self.task, completed=state.global_step, total=state.max_steps)
+
+    def on_evaluate(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
+    ) -> None:
+        losses = [f"loss {entry['loss']:.3f}" for entry in state.log_history if "loss" in entry]
+        scores = (f"{name.removeprefix('eval_')} {value:.2f}" for name, value in given["metrics"].items())
+        parts = [f"epoch {state.epoch:.3g}", *losses[-1:], f"dev {' '.join(scores)}"]
+        self.bar.console.print(", ".join([*parts, f"{time.monotonic() - self.started:.0f} s"]))

@@ -1,0 +1,77 @@
+"""The Trainer, with a backward for each refinement pass and a task's own development scores."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from transformers import Trainer
+
+from g2g.nn import refinement
+from g2g.nn.task_model import TaskModel
+from g2g.training.batches import TokenBatches
+
+
+class RefinementTrainer(Trainer):
+    def __init__(
+        self, *args: Any, passes: int, batch_tokens: int, score: Callable[[], dict[str, float]], **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.passes, self.batch_tokens, self.score = passes, batch_tokens, score
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        items: Any = self.train_dataset
+        batches = TokenBatches(
+            [len(item) for item in items],
+            self.batch_tokens,
+            self.args.seed,
+            lambda: self.state.global_step,
+            self.args.process_index,
+            self.args.world_size,
+        )
+        # A generator of its own, or starting an epoch would draw from the one that dropout uses.
+        return DataLoader(items, batch_sampler=batches, collate_fn=_as_batch, generator=torch.Generator())
+
+    def training_step(
+        self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None
+    ) -> Tensor:
+        model.train()
+        total = torch.zeros((), device=self.args.device)
+        no_sync = functools.partial(self.accelerator.no_sync, model)
+        for loss in refinement.losses(model, inputs["items"], self.passes, no_sync):
+            self.accelerator.backward(loss)
+            total += loss.detach()
+        if not total.isfinite():
+            raise ValueError(
+                f"the loss is {float(total)} at step {self.state.global_step + 1}; lower the rates"
+            )
+        return total
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        """Every process scores all of the development data, so they agree on the best model."""
+        metrics = {f"eval_{name}": value for name, value in self.score().items()}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0
+
+
+def _as_batch(items: list[Any]) -> dict[str, Any]:
+    return {"items": items}
+
+
+def make_optimizer(model: TaskModel, pretrained_rate: float, new_rate: float) -> torch.optim.Optimizer:
+    pretrained = set(model.encoder.pretrained_parameters())
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for weight in model.parameters():
+        if weight.requires_grad:
+            rate, decay = pretrained_rate if weight in pretrained else new_rate, 0.01 * (weight.dim() > 1)
+            groups.setdefault((rate, decay), []).append(weight)
+    settings = [
+        {"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()
+    ]
+    return torch.optim.AdamW(settings, betas=(0.9, 0.98), fused=True)
