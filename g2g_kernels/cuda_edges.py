@@ -1,4 +1,4 @@
-"""The edge half in CUDA C++: allocates what the kernels of csrc/cuda need, and queues them on torch's stream."""
+"""The edge half in CUDA C++: allocates what the kernels of csrc/cuda need, and queues them."""
 
 import contextlib
 from collections.abc import Iterator

@@ -13,11 +13,15 @@ def _import(name: str) -> ModuleType | ImportError:
         return error
 
 
+def import_error(name: str) -> ImportError | None:
+    module = _import(name)
+    return module if isinstance(module, ImportError) else None
+
+
 def why_missing(name: str) -> str | None:
     """Why the compiled module cannot be used, or None if it can."""
-    module = _import(name)
-    if isinstance(module, ImportError):
-        return f"its compiled module did not load ({module}); reinstall g2g-kernels with a C++20 compiler"
+    if error := import_error(name):
+        return f"its compiled module did not load ({error}); reinstall g2g-kernels with a C++20 compiler"
     return None
 
 

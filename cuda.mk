@@ -1,0 +1,17 @@
+# Checks of the CUDA C++ kernels beyond `make test`.
+GPU_PYTHON ?= python3
+
+.PHONY: asan-cuda gpu-check-cuda gpu-rehearsal-cuda
+
+# The kernels' host build under AddressSanitizer: alone, then beside the interpreted fused pass.
+asan-cuda: $(INSTALLED)
+	G2G_CUDA_HOST_ASAN=1 $(PYTHON) -m tests.cuda.host
+	G2G_CUDA_HOST_ASAN=1 $(ASAN_ENVIRONMENT) $(PYTHON) -m pytest --capture=sys \
+		tests/cuda/test_kernels.py tests/attention -k "host and not matrix and not compile"
+
+# The last stage of `make gpu-check`, which has built the module by then and keeps these lines of output.
+gpu-check-cuda:
+	$(GPU_PYTHON) -m bench.cuda_check
+
+gpu-rehearsal-cuda: $(INSTALLED)
+	TRITON_INTERPRET=1 $(PYTHON) -m bench.cuda_check --rehearse

@@ -1,0 +1,58 @@
+"""The `cuda` back end: Triton's fused pass, with the edges in the CUDA kernels of csrc/cuda."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from g2g_kernels import native, triton_backend
+from g2g_kernels.call import Call, Gradients
+from g2g_kernels.cuda_edges import CudaEdges
+
+_REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir ."
+
+
+def describe() -> str:
+    return _why_not_built() or native.load("_cuda").BUILD
+
+
+@functools.cache
+def why_not(device: torch.device, dtype: torch.dtype, head_size: int) -> str | None:
+    if device.type != "cuda":
+        return f"it takes CUDA tensors, and these are on {device}"
+    return _why_not_built() or _why_not_on(device) or triton_backend.why_not(device, dtype, head_size)
+
+
+def forward(call: Call, out: Tensor, stats: Tensor) -> None:
+    triton_backend.forward(call, out, stats, edge_half=_edge_half())
+
+
+def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gradients) -> None:
+    triton_backend.backward(call, out, stats, grad_out, grads, edge_half=_edge_half())
+
+
+def _edge_half() -> CudaEdges:
+    return CudaEdges(native.load("_cuda"))
+
+
+def _why_not_built() -> str | None:
+    if (error := native.import_error("_cuda")) is None:
+        return None
+    state = "not built" if isinstance(error, ModuleNotFoundError) else f"its module did not load ({error})"
+    return f"{state}: put nvcc 12 or newer on PATH, then run `{_REINSTALL}` in the source folder"
+
+
+def _why_not_on(device: torch.device) -> str | None:
+    kernels = native.load("_cuda")
+    if not kernels.has_driver():
+        return "there is no NVIDIA driver"
+    if not torch.cuda.is_available():
+        return f"torch {torch.__version__} sees no GPU"
+    with torch.cuda.device(device):
+        if not (error := kernels.why_unusable()):
+            return None
+    major, minor = torch.cuda.get_device_capability(device)
+    return (
+        f"its kernels ({kernels.BUILD}) do not load: {error}. With an nvcc no newer than the driver, "
+        f"run `TORCH_CUDA_ARCH_LIST={major}.{minor} {_REINSTALL}` in the source folder"
+    )
