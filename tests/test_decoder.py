@@ -202,6 +202,48 @@ def test_cycles_that_hide_a_second_root(cycles):
     assert total(scores, heads) == networkx_total(scores, single_root=True)
 
 
+@pytest.mark.parametrize("root_score", [0, 2.0**40])
+@pytest.mark.parametrize("pairs", [2, 3, 4, 6])
+def test_each_cycle_wants_the_root_more_than_the_last(pairs, root_score):
+    """Each unseats the one before. The other words keep the merges few by comparison."""
+    words = np.arange(1, 2 * pairs + 1)
+    scores = np.zeros((120, 120))
+    scores[words, ((words - 1) ^ 1) + 1] = 2.0**41
+    scores[words, 0] = words
+    scores[2 * pairs + 1 :, 1] = 1
+    scores[:, 0] += root_score
+    heads = chu_liu_edmonds(scores)
+    assert is_tree(heads, single_root=True)
+    assert total(scores, heads) == pairs * 2.0**41 + root_score + 2 * pairs + (119 - 2 * pairs)
+
+
+@both_dtypes
+@pytest.mark.parametrize("mask", [None, "-inf", "-1e9", "minimum"])
+@pytest.mark.parametrize("nodes", [9, 30, 80])
+def test_a_parser_with_rival_roots_matches_the_best_of_every_root(dtype, mask, nodes):
+    rng = np.random.default_rng(nodes)
+    words = np.arange(1, nodes)
+    for _ in range(60):
+        tree = np.maximum(rng.integers(words), words > 1)
+        scores = rng.integers(40, size=(nodes, nodes)).astype(dtype)
+        scores[words, tree] += 50
+        reversed_too = rng.integers(nodes - 1, size=rng.integers(4))
+        scores[tree[reversed_too], words[reversed_too]] += 100
+        scores[rng.choice(words, 4), 0] += rng.integers(40, 120, 4)
+        masked = (rng.random(scores.shape) < 0.6) & (mask is not None)
+        masked[words, tree] = False
+        scores[masked] = np.finfo(dtype).min if mask == "minimum" else float(mask or 0)
+        order = [0, *rng.permutation(words)]
+        scores, masked = scores[order][:, order], masked[order][:, order]
+
+        each_root = np.repeat(np.where(masked, -1e6, scores)[None], nodes - 1, axis=0)
+        each_root[:, 1:, 0] -= 1e6 * (1 - np.eye(nodes - 1))
+        best = max(map(total, each_root, chu_liu_edmonds(each_root, single_root=False)))
+        heads = chu_liu_edmonds(scores)
+        assert is_tree(heads, single_root=True)
+        assert total(scores, heads) == best
+
+
 def test_many_cycles_open_at_once():
     """Words pair up and each pair prefers the next, so every pair is contracted before any two merge."""
     words = np.arange(1, 201)

@@ -52,11 +52,9 @@ class Worker {
     if (!too_many_roots && greedy_.all_reach_root(sentence.words)) return;
 
     if (!contraction_) contraction_.emplace(longest_);
-    const RootRule rule = too_many_roots       ? RootRule::kOne
-                          : batch_.single_root ? RootRule::kOnTrust
-                                               : RootRule::kAny;
-    const auto [unreachable_word, root_arcs] =
-        contraction_->template solve<kVectorBytes / sizeof(double)>(sentence, greedy_.choices(), rule, heads);
+    const int first_word = too_many_roots ? greedy_.keenest_on_root(sentence) : 1;
+    const auto [unreachable_word, root_arcs] = contraction_->template solve<kVectorBytes / sizeof(double)>(
+        sentence, greedy_.choices(), batch_.single_root, first_word, heads);
     if (unreachable_word) throw_unreachable(index, unreachable_word);
     if (batch_.single_root && root_arcs > 1) throw_many_roots(index, root_arcs);
   }

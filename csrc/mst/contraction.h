@@ -18,17 +18,17 @@
 
 namespace g2g::mst {
 
-// When a group takes its arc from the root.
+// A group's *lead* is how far its best arc from the root is ahead of its best other arc. It takes the root
+// arc if its lead reaches a *penalty*, which gives the best tree when all root arcs score that much less. If
+// that tree has one root arc, it is also the best such tree without the penalty.
 enum class RootRule {
-  // Whenever that is its best.
+  // No penalty.
   kAny,
-  // Only when no other arc enters it. This is the limit of an infinite penalty on root arcs: it finds the
-  // best
-  // of the trees with the fewest, and rounds no score away. It contracts every word.
-  kOne,
-  // As kAny, since a parser's few cycles seldom lead to a second root. If they do, or once a quarter of the
-  // words are merged, as kOne: that bounds the work lost by starting again.
-  kOnTrust,
+  // The penalty rises to the lead of the first group to take a root arc, which leaves every choice so far
+  // valid. A parser's other groups seldom lead by more. If one does, decoding starts again from it.
+  kLeader,
+  // An infinite penalty, for the best of the trees with the fewest root arcs. It contracts every word.
+  kFewest,
 };
 
 template <class Score>
@@ -49,20 +49,26 @@ class Contraction {
         merges_(max_nodes),
         scale_(0.25 / std::bit_ceil(static_cast<unsigned>(max_nodes))) {}
 
+  // Paths start at `first_word`. Any gives a best tree, but the word on the root saves starting again.
   template <int kLanes>
-  [[gnu::always_inline]] Result solve(const Sentence<Score> sentence, const Choice* choices, RootRule rule,
-                                      int64_t* heads) {
+  [[gnu::always_inline]] Result solve(const Sentence<Score> sentence, const Choice* choices, bool single_root,
+                                      int first_word, int64_t* heads) {
     if constexpr (kLanes > 1) {
-      if (sentence.words < kLanes) return solve<kLanes / 2>(sentence, choices, rule, heads);
+      if (sentence.words < kLanes)
+        return solve<kLanes / 2>(sentence, choices, single_root, first_word, heads);
     }
-    for (;; rule = RootRule::kOne) {
-      if (const auto result = attempt<kLanes>(sentence, choices, rule, heads)) return *result;
+    Plan plan{single_root ? RootRule::kLeader : RootRule::kAny, Lead{0, 0}, first_word,
+              sentence.words / 2 + 2};
+    for (int attempts = 0;; ++attempts) {
+      if (attempts == kLeaderAttempts) plan.give_up_on_leaders();
+      if (const auto result = attempt<kLanes>(sentence, choices, plan, heads)) return *result;
     }
   }
 
  private:
   static constexpr int kUnseen = std::numeric_limits<int>::max();
   static constexpr int kMaxLanes = 4;
+  static constexpr int kLeaderAttempts = 3;
 
   struct Arc {
     int dependent, head;
@@ -73,6 +79,25 @@ class Contraction {
   struct RootArc {
     int dependent;
     double score, displaced;
+  };
+
+  // A difference, likewise kept in two parts.
+  struct Lead {
+    double root_score, others;
+
+    double over(const Lead& rival) const { return (root_score - rival.root_score) - (others - rival.others); }
+  };
+
+  struct Plan {
+    RootRule rule;
+    Lead penalty;
+    int first_word;
+    int spare_merges;  // All that kLeader may make, which bounds the work lost by starting again.
+
+    void give_up_on_leaders() {
+      rule = RootRule::kFewest;
+      penalty = {0, -kInf};
+    }
   };
 
   // The best arc from one head into a group is a gain and a dependent. A head inside the group has gain +inf,
@@ -102,10 +127,10 @@ class Contraction {
   }
   double widen(Score score) const { return shrink(static_cast<double>(score)); }
 
-  // Gives no result if kOnTrust has to start again.
+  // Gives no result if decoding has to start again, and then leaves a plan for that.
   template <int kLanes>
   [[gnu::always_inline]] std::optional<Result> attempt(const Sentence<Score> sentence, const Choice* choices,
-                                                       RootRule rule, int64_t* heads) {
+                                                       Plan& plan, int64_t* heads) {
     std::fill_n(positions_.data() + 1, sentence.words, kUnseen);
     int seen = 0, merged = 0, root_arcs = 0;
     const auto group_of = [&](int word) {
@@ -115,21 +140,25 @@ class Contraction {
       return Group{seen++, widen(choices[word].score), root, nullptr};
     };
 
-    for (int start = 1; start <= sentence.words; ++start) {
+    for (int start = plan.first_word, next = 1; seen < sentence.words; start = next++) {
       if (positions_[start] != kUnseen) continue;
       const int rooted = seen;  // Earlier positions hang from the root.
       Group* top = path_.data();
       *top = group_of(start);
       rows_in_use_ = 0;
       while (true) {
-        if (rule == RootRule::kOnTrust && merged > sentence.words / 4 + 2) {
-          if (root_arcs > 0) return std::nullopt;
-          rule = RootRule::kOne;  // Until a root arc is taken, the rules agree.
-        }
         const RootArc& root = top->root;
-        if (rule == RootRule::kOne ? top->gain == -kInf : root.score - root.displaced >= top->gain) {
+        const Lead lead{root.score, root.displaced + top->gain};
+        const double margin = lead.over(plan.penalty);
+        const bool has_leader = plan.rule == RootRule::kLeader && root_arcs > 0;
+        if (top->gain == -kInf || (has_leader ? margin > 0 : margin >= 0)) {
           if (root.score == -kInf) return Result{root.dependent, root_arcs};
-          if (++root_arcs > 1 && rule == RootRule::kOnTrust) return std::nullopt;
+          if (plan.rule == RootRule::kLeader) {
+            plan.penalty = lead;
+            plan.first_word = root.dependent;
+            if (has_leader) return std::nullopt;
+          }
+          ++root_arcs;
           arcs_[top->first] = {root.dependent, 0};
           break;
         }
@@ -137,6 +166,10 @@ class Contraction {
         if (position < rooted) break;
         if (position == kUnseen) *++top = group_of(head);
         for (; position < top->first; --top) {
+          if (plan.rule == RootRule::kLeader && plan.spare_merges-- == 0) {
+            plan.give_up_on_leaders();
+            if (root_arcs > 0) return std::nullopt;
+          }
           Group& lower = top[-1];
           merges_[merged++] = {lower.first, top->first, arcs_[lower.first]};
           merge<kLanes>(sentence, lower, *top, /*closes_cycle=*/position >= lower.first);
@@ -172,7 +205,7 @@ class Contraction {
       const Score* scores = sentence.row(group.root.dependent);
       const V word = splat<double, kLanes>(numbers[group.root.dependent]);
       return use([=, this](int64_t first_head, int64_t, V heads) {
-        prefetch_ahead(scores + first_head);
+        sentence.prefetch_ahead(scores + first_head);
         const V gains = shrink(load_as_double<kLanes>(scores + first_head)) - displaced;
         return Entries<kLanes>{heads == word ? inf : gains, word};
       });

@@ -34,7 +34,7 @@ class Greedy {
       const V itself = splat<Score, kLanes>(numbers_[word]);
       Argmax<Score, kLanes> best;
       sentence.template for_each_vector<kLanes>([&](int64_t first_head, int64_t) {
-        prefetch_ahead(row + first_head);
+        sentence.prefetch_ahead(row + first_head);
         const V heads = load<kLanes>(&numbers_[first_head]);
         const V scores = heads == itself ? -inf : load<kLanes>(row + first_head);
         valid &= scores < inf;
@@ -70,6 +70,18 @@ class Greedy {
       if (!stragglers) return true;
     }
     return false;
+  }
+
+  // The word that would lose most by leaving the root.
+  int keenest_on_root(const Sentence<Score> sentence) const {
+    int keenest = 1;
+    Score most = 0;
+    for (int word = 1; word <= sentence.words; ++word) {
+      const Score loss = sentence.row(word)[0] - choices_[word].score;
+      keenest = loss > most ? word : keenest;
+      most = loss > most ? loss : most;
+    }
+    return keenest;
   }
 
   const Choice* choices() const { return choices_.data(); }

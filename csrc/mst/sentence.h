@@ -11,6 +11,8 @@ namespace g2g::mst {
 // Node 0 is the root and nodes 1 to `words` are the words.
 template <class Score>
 struct Sentence {
+  static constexpr int kShort = 64;
+
   const Score* scores;
   int64_t row_stride;
   int words;
@@ -20,12 +22,19 @@ struct Sentence {
 
   // Padding scatters a short sentence's rows too thinly for the hardware prefetcher.
   [[gnu::always_inline]] void prefetch() const {
-    constexpr int kShort = 64, kLine = 64 / sizeof(Score);
+    constexpr int kLine = 64 / sizeof(Score);
     if (words > kShort) return;
     for (int word = 1; word <= words; ++word) {
       for (int head = words; head > 0; head -= kLine) __builtin_prefetch(row(word) + head);
       __builtin_prefetch(row(word));
     }
+  }
+
+  // The hardware prefetcher stops at every page, which starves a pass over a matrix that is not in cache.
+  // What lies ahead in a short sentence is mostly padding.
+  [[gnu::always_inline]] void prefetch_ahead(const Score* score) const {
+    const uintptr_t distance = words > kShort ? 2048 : 0;
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(score) + distance));
   }
 
   // Covers heads 1 to `words`, at least kLanes of them, with calls visit(first_head, slot), where slot

@@ -20,11 +20,6 @@ Vec<T, kLanes> load(const T* from) {
   return lanes;
 }
 
-// The hardware prefetcher stops at every page, which starves a pass over a matrix that is not in cache.
-inline void prefetch_ahead(const void* address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 2048));
-}
-
 template <class T, class V>
 void store(T* to, V lanes) {
   std::memcpy(to, &lanes, sizeof lanes);
