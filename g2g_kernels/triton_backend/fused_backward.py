@@ -109,6 +109,9 @@ def differentiate_queries(
         result = blocks.load_rows(out, at.item, at.head, i, sees_any)
         guess = tl.sum(upstream.to(tl.float32) * result.to(tl.float32), 1)
     centre = _centre(p, guess, plain_value)
+    tl.store(terms.shift + _term_slots(terms, at, i), norm.shift)
+    tl.store(terms.log2_total + _term_slots(terms, at, i), norm.log2_total)
+    tl.store(terms.plain_value + _term_slots(terms, at, i), plain_value)
 
     grad_folded = tl.full([LINES, p.query.width], 0, tl.float32)
     weight_sum, kept_sum, grad_sum = zeros, zeros, zeros
@@ -148,6 +151,12 @@ def differentiate_queries(
             if p.dropout is not None:
                 kept_sum += tl.sum(kept, 1)
 
+    # The shift gives 0. The compiler cannot tell, and so keeps no addresses in registers through the sweep.
+    i = first + (num_labels >> 31) + tl.arange(0, LINES)
+    present, slots = i < num_queries, at.stream * num_queries + i
+    _, total = cells.load_stats(stats, at, i, present)
+    sees_any = total != 0
+
     excess, grad_constant = grad_sum, zeros  # The mean exceeds the guess by `excess`.
     if p.by_query is not None:
         bounds = blocks.own_vector(p.by_query, at, num_queries) + i
@@ -165,11 +174,7 @@ def differentiate_queries(
         )
         grad_folded -= (excess * cells.inverse(total))[:, None] * top_key.to(tl.float32)
 
-    slots = _term_slots(terms, at, i)
-    tl.store(terms.shift + slots, norm.shift)
-    tl.store(terms.log2_total + slots, norm.log2_total)
-    tl.store(terms.plain_value + slots, plain_value)
-    tl.store(terms.centre + slots, _centre(p, guess + excess, plain_value))
+    tl.store(terms.centre + _term_slots(terms, at, i), _centre(p, guess + excess, plain_value))
 
     grad_folded *= p.scale
     grad_q = grad_folded

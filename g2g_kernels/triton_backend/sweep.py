@@ -76,6 +76,7 @@ def hide(
 ) -> tuple:
     """Sets to -inf the cells outside their line's range or under an edge. Returns the next `Holes` too."""
     STEP: tl.constexpr = score.shape[1]
+    whole = score
     if (start < sweep.common_start) | (start + STEP > sweep.common_stop):
         first, last = _ranges(p, at, lines, OF_KEYS)
         others = start + tl.arange(0, STEP)[None, :]
@@ -83,7 +84,9 @@ def hide(
     if p.by_query is not None:
         if holes.soonest < start + STEP:
             score, holes = _punch(p.by_key if OF_KEYS else p.by_query, holes, score, start)
-    return score, holes
+    # Triton keeps a row in one warp only if it sees one tl.dot feed the next, and it does not look through
+    # branches. This selection shows it the link, and LLVM then removes it.
+    return tl.where(tl.program_id(0) >= 0, score, whole), holes
 
 
 @triton.jit
