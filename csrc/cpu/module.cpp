@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 #include <string>
@@ -56,6 +57,47 @@ View to_view(py::handle description) {
   return view;
 }
 
+// The public function has checked all this and more, but a traced graph replays the bare op on any tensors.
+void check_shapes(const Problem& p) {
+  const auto require = [](bool holds, const char* name) {
+    if (!holds)
+      throw std::invalid_argument(std::string(name) +
+                                  ": its shape or dtype does not fit the other arguments");
+  };
+  const auto broadcasts = [](const View& view, std::array<Index, 4> full) {
+    for (int dim = 0; view && dim < 4; ++dim)
+      if (view.size[dim] != 1 && view.size[dim] != full[dim]) return false;
+    return true;
+  };
+  const auto has_shape = [](const View& view, DType dtype, std::array<Index, 4> shape) {
+    return view.dtype == dtype && std::equal(shape.begin(), shape.end(), view.size);
+  };
+  const auto is_float = [](DType dtype) { return dtype == DType::float32 || dtype == DType::bfloat16; };
+  const DType dtype = p.query.dtype;
+  const Index batch = p.batch(), heads = p.heads(), queries = p.queries(), keys = p.keys();
+
+  require(is_float(dtype), "query");
+  require(has_shape(p.key, dtype, {batch, p.kv_heads(), keys, p.query.size[3]}) && heads % p.kv_heads() == 0,
+          "key");
+  require(has_shape(p.value, dtype, {batch, p.kv_heads(), keys, p.value_size()}), "value");
+  constexpr const char* kNames[kTerms] = {"rel_key", "rel_query", "rel_value", "rel_bias", "rel_gate"};
+  for (int term = 0; term < kTerms; ++term) {
+    const View& table = p.tables[term];
+    const Index width = term == kBias ? 1 : term == kValue ? p.value_size() : p.key_size();
+    require(!table || (table.size[3] == width && broadcasts(table, {1, heads, table.size[2], width})),
+            kNames[term]);
+  }
+  const View& labels = p.label_matrix;
+  require(!labels || (broadcasts(labels, {1, batch, queries, keys}) &&
+                      (labels.dtype == DType::uint8 || labels.dtype == DType::int32)),
+          "relations");
+  for (const View* mask : {&p.key_mask, &p.pair_mask})
+    require(!*mask || (broadcasts(*mask, {batch, heads, queries, keys}) &&
+                       (is_float(mask->dtype) || mask->dtype == DType::boolean)),
+            "attn_mask");
+  require(!p.near || (queries == keys && broadcasts(p.near, {1, 2, batch, queries})), "window or segments");
+}
+
 // RelationGraph builds sound edge lists, but one may also come from a damaged pickle. This costs O(tokens +
 // edges).
 void check_edge_list(const Problem& p) {
@@ -86,6 +128,7 @@ Problem to_problem(const std::array<py::handle, 18>& tensors, Index num_labels, 
     *view = to_view(*next++);
   p.num_labels = num_labels, p.is_causal = is_causal, p.scale = scale;
   p.drop_threshold = drop_threshold, p.keep_scale = keep_scale;
+  check_shapes(p);
   check_edge_list(p);
   return p;
 }
