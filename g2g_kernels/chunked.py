@@ -132,6 +132,10 @@ class _Chunk:
         weight, edge_weight = weight * inverse, edge_weight * self._at_edges(inverse)[..., 0]
         kept, edge_kept = self._kept()
         edge_grad_out = self._at_edges(grad_out)
+        # A query that sees nothing is padding, and may hold NaN.
+        self.query, self.folded = (x.where(inverse != 0, 0) for x in (self.query, self.folded))
+        is_live = self._at_edges(inverse) != 0
+        self.edge_query, self.edge_folded = (x.where(is_live, 0) for x in (self.edge_query, self.edge_folded))
 
         grad_weight = self._per_head(grad_out, self.value.mT)
         if "value" in self.plain_rows:
