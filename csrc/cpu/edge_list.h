@@ -22,6 +22,7 @@ class EdgeList {
   std::int32_t no_edges_[kSpan + 1] = {};
   const std::int32_t* row_start_ = no_edges_;
   std::int32_t next_hole_[kSpan];
+  float best_edge_[kSpan];  // each row's highest edge score, before rel_bias[0] is subtracted
   Buffer weights_;  // per edge of the span: [0] its score, and later its weight; [1] the score's gradient
   Index capacity_ = 0;
   Buffer spare_;
@@ -66,6 +67,7 @@ class EdgeList {
   void score_row(Index i, const float* q) {
     const HeadTables& t = span_.tables;
     const Index size = key_size_;
+    float best = -kInfinity;
     for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
       const Index j = col_[edge], label = label_[edge];
       prefetch(p_.key, upcoming_col(edge));
@@ -78,10 +80,19 @@ class EdgeList {
           with_key += fold(load(q + d), gate, rel_query, d) * load(k + d);
           if (rel_key) with_table += load(q + d) * (load(rel_key + d) - load(plain_key + d));
         }
-        score += p_.scale * sum_lanes(with_key + with_table) + (t.bias ? *t.bias[label] - *t.bias[0] : 0.f);
+        score += p_.scale * sum_lanes(with_key + with_table) + (t.bias ? *t.bias[label] : 0.f);
       }
       edge_weights()[slot(edge)] = score;
+      best = std::max(best, score);
     }
+    best_edge_[i] = best;
+  }
+
+  // The row's best edge, on the scale of the patches' scores. rel_bias[0] is subtracted from this one alone:
+  // a value such as -1e9, which confines attention to the edges, would round their differences away.
+  float edge_top(Index i) const {
+    const float plain_bias = span_.tables.bias ? *span_.tables.bias[0] : 0.f;
+    return plain_bias == -kInfinity ? std::numeric_limits<float>::max() : best_edge_[i] - plain_bias;
   }
 
   // The gradients of one cell, or of all of a row's plain cells, given what they sum to: grad_folded for the
@@ -127,8 +138,11 @@ class EdgeList {
   // Turns the edges' scores into exp(score - top).
   void exponentiate(const float* top) {
     float* weights = edge_weights();
-    for (Index i = 0; i < span_.count; ++i)
-      for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) weights[slot(edge)] -= top[i];
+    for (Index i = 0; i < span_.count; ++i) {
+      const float best = best_edge_[i] == -kInfinity ? 0.f : best_edge_[i], gap = edge_top(i) - top[i];
+      for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge)
+        weights[slot(edge)] = (weights[slot(edge)] - best) + gap;
+    }
     for (Index e = 0; e < slot(row_start_[span_.count]); e += kLanes)
       store(weights + e, exp(load(weights + e)));
   }
@@ -184,9 +198,7 @@ class EdgeList {
   // ---- Forward ----
 
   void begin_forward(ForwardRows& rows) const {
-    for (Index i = 0; i < span_.count; ++i)
-      for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge)
-        rows.top[i] = std::max(rows.top[i], edge_weights()[slot(edge)]);
+    for (Index i = 0; i < span_.count; ++i) rows.top[i] = std::max(rows.top[i], edge_top(i));
   }
 
   void collect_weights(const Patch&, Matrix, const float*) {}
