@@ -73,8 +73,8 @@ class RelationGraph:
                 first = int(repeats[0])
                 graph, cell = divmod(int(pair[first]), num_queries * num_keys)
                 raise ValueError(
-                    f"label: pair {divmod(cell, num_keys)} of graph {graph} has two labels, {int(label[first])} "
-                    f"and {int(label[first + 1])}; pass multi_label=True to use both"
+                    f"label: pair {divmod(cell, num_keys)} of graph {graph} has two labels, "
+                    f"{int(label[first])} and {int(label[first + 1])}; pass multi_label=True to use both"
                 )
             pair, label, sets = label_sets.assign_ids(pair, label, highest + 1)
         layout = from_sorted_edges(pair // num_keys, pair % num_keys, label, (graphs, num_queries, num_keys))
@@ -94,6 +94,9 @@ class RelationGraph:
             raise ValueError(
                 f"deprels: expected shape {list(heads.shape)}, as heads, got {list(deprels.shape)}"
             )
+        if not 0 <= num_deprels < MAX_INDEX // 2 or num_deprels != int(num_deprels):
+            expected = f"an integer from 0 to {MAX_INDEX // 2 - 1}"
+            raise ValueError(f"num_deprels: expected {expected}, got {num_deprels}")
         heads = heads.long()
         graphs, words = heads.shape
         _check_range("heads", heads, -1, words)

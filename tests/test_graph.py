@@ -109,3 +109,9 @@ def test_edge_tensors_that_disagree():
 def test_bad_heads(heads, deprels, message):
     with pytest.raises(ValueError, match=message):
         RelationGraph.from_heads(torch.tensor(heads), torch.tensor(deprels), 3)
+
+
+@pytest.mark.parametrize("num_deprels", [-1, 2.5, 2**31])
+def test_bad_num_deprels(num_deprels):
+    with pytest.raises(ValueError, match=f"num_deprels: expected an integer .* got {num_deprels}"):
+        RelationGraph.from_heads(torch.tensor([[1, -1]]), torch.tensor([[0, 0]]), num_deprels)
