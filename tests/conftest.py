@@ -1,8 +1,27 @@
 import importlib.util
 import os
 
-# Parallel test processes share the cores, where OpenMP threads that spin while waiting would starve each other.
+import pytest
+
+# Test processes share the cores, where OpenMP threads that spin as they wait would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shard", metavar="I/N", default="0/1", help="run every Nth test, from the Ith")
+    parser.addoption("--gpu-only", action="store_true", help="run only the tests that use a GPU")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    index, count = map(int, config.getoption("shard").split("/"))
+    items[:] = [item for item in items if not config.getoption("gpu_only") or uses_gpu(item)][index::count]
+
+
+def uses_gpu(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    devices = [x if isinstance(x, str) else getattr(x, "device", None) for x in parameters]
+    return "cuda" in devices or "gpu" in devices or "inductor" in item.name
 
 
 def pytest_configure():

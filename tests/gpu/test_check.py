@@ -1,0 +1,53 @@
+"""The machinery of `make gpu-check`."""
+
+import json
+import sys
+
+import pytest
+
+from bench import gpu_check, gpu_report
+from bench.gpu_cases import SDPA
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def test_a_stage_fails_if_any_command_does_but_not_for_its_helpers(tmp_path):
+    stages = gpu_check.Stages(tmp_path)
+    assert stages.run("build", [python("print(1)")], [python("exit(1)")]) == ["1\n"]
+    stages.run("tests", [python("pass"), python("exit(1)")])
+    assert [record["status"] for record in stages.records.values()] == ["passed", "failed"]
+
+
+def test_a_stage_past_its_deadline_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setitem(gpu_check.DEADLINES, "tests", 0)
+    stages = gpu_check.Stages(tmp_path)
+    stages.run("tests", [python("import signal; signal.pause()")])
+    assert stages.records["tests"]["status"] == "out of time"
+
+
+def test_failures_and_unfinished_shards_are_counted(tmp_path):
+    cases = '<testcase name="a"/><testcase name="b"><failure message="no"/></testcase>'
+    (tmp_path / "0.xml").write_text(f"<testsuite>{cases}</testsuite>")
+    summary = gpu_check.summarise([tmp_path / "0.xml", tmp_path / "1.xml"])
+    assert summary == {"passed": 1, "skipped": 0, "failed": {"b": "no"}, "unfinished_shards": 1}
+
+
+def test_the_report_shows_the_worst_case_and_what_was_not_measured():
+    def row(n, contender, seconds):
+        timings = {"forward": {"median": seconds / 4}, "training": {"median": seconds}}
+        return {"workload": "tree", "n": n, "contender": contender, "bytes": 2**20, **timings}
+
+    rows = [row(8, "triton", 1), row(8, SDPA, 1), row(16, "triton", 8), row(16, SDPA, 4), {"error": "no"}]
+    tests = {"passed": 1, "failed": {}}
+    text = gpu_report.section({"machine": "made up", "stages": {}, "tests": tests, "rows": rows})
+    assert "2.00 x (n = 16), **missed**" in text
+    assert "| tree | 16 | 2000.00 / 8000.00 / 1 | not run |" in text
+    assert text.count("not measured") == len(gpu_report.TARGETS) - 2
+
+
+def test_a_rehearsal_cannot_reach_the_docs(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps({"is_rehearsal": True}))
+    with pytest.raises(SystemExit, match="rehearsal"):
+        gpu_report.main([str(tmp_path / "run.json")])
