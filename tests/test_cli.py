@@ -3,11 +3,12 @@ import sys
 import pytest
 import torch
 
-from g2g.cli import demo, demo_trees, info, main
+from g2g.cli import info, main
+from g2g.cli.demo import kernel, parsing
 from g2g.diagnostics import accuracy, memory
 from g2g.diagnostics.alternatives import gather_attention
 from g2g.diagnostics.problems import random_problem
-from g2g.ops import backends, chu_liu_edmonds
+from g2g.ops import backends
 from g2g_kernels import cpu
 from tests.attention.targets import assert_agrees
 
@@ -24,18 +25,12 @@ def compiled_back_ends_only(monkeypatch):
 
 
 def test_demo_shows_agreement_and_every_alternative(capsys, monkeypatch):
-    monkeypatch.setattr(demo, "_TIMED_WORDS", 60)
+    monkeypatch.setattr(kernel, "_TIMED_WORDS", 60)
+    monkeypatch.setattr(parsing, "_EPOCHS", 1)
     assert main(["demo"]) == 0
     shown = capsys.readouterr().out
     assert shown.count(" ok") == 7
-    assert all(name in shown for name in ("Back end cpu", "SDPA", "gather/scatter", "n x n x d", " ms"))
-
-
-def test_the_demos_sentences_are_trees():
-    for tree in demo_trees._TREES:
-        heads = [int(head) for head, _ in tree]
-        scores = torch.nn.functional.one_hot(torch.tensor([0, *heads]), len(heads) + 1).float()
-        assert chu_liu_edmonds(scores).tolist() == [-1, *heads]
+    assert all(name in shown for name in ("Back end cpu", "SDPA", "gather/scatter", "n x n x d", "pass 2"))
 
 
 def test_info_lists_back_ends_and_instruction_sets(capsys):

@@ -1,4 +1,4 @@
-"""List the back ends and instruction sets, and say which can run here."""
+"""`g2g info`."""
 
 import argparse
 import functools

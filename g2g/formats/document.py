@@ -19,6 +19,11 @@ class Tree:
     heads: tuple[int, ...]
     deprels: tuple[str, ...]
 
+    def changed_from(self, other: "Tree") -> list[int]:
+        """The indices of the words whose head or relation differs."""
+        fields = zip(self.heads, self.deprels, other.heads, other.deprels, strict=True)
+        return [index for index, arcs in enumerate(fields) if arcs[:2] != arcs[2:]]
+
 
 class Multiword(NamedTuple):
     """One token of the text that stands for the words [start, stop)."""

@@ -1,5 +1,6 @@
 """Raw text and lists of words as documents, with character offsets."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from g2g.formats.document import Document, Sentence, Word, copy_document
@@ -20,9 +21,27 @@ def split(text: str) -> Document:
     sentences = []
     for offset, paragraph in segmenter.preprocess_with_offsets(text):
         for tokens in segmenter.segment(tokenizer.tokenize(paragraph, offset)):
-            if words := [Word(t.value, t.offset, t.offset + len(t.value)) for t in tokens if t.value]:
+            if words := _rejoined([(token.offset, token.value) for token in tokens if token.value]):
                 sentences.append(Sentence(words))
     return Document(sentences, text)
+
+
+def _rejoined(tokens: list[tuple[int, str]]) -> list[Word]:
+    """The splitter also cuts at capitals, at combining marks and before an abbreviation's full stop."""
+
+    def is_wordlike(character: str) -> bool:
+        return unicodedata.category(character)[0] in "LMN" or character in "\u00ad\u200c\u200d"
+
+    last_word = max((i for i, (_, form) in enumerate(tokens) if is_wordlike(form[0])), default=0)
+    words: list[Word] = []
+    for index, (start, form) in enumerate(tokens):
+        is_clitic = form.lower() in ("n't", "n\u2019t")
+        goes_on = (is_wordlike(form[0]) and not is_clitic) or (form == "." and index < last_word)
+        if words and words[-1].end == start and is_wordlike(words[-1].form[-1]) and goes_on:
+            words[-1].form, words[-1].end = words[-1].form + form, start + len(form)
+        else:
+            words.append(Word(form, start, start + len(form)))
+    return words
 
 
 def as_document(given: Text) -> Document:

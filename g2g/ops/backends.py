@@ -8,9 +8,14 @@ import torch
 
 from g2g_kernels.call import Backend
 
-_MODULES = {"cpu": "g2g_kernels.cpu", "triton": "g2g_kernels.triton_backend", "torch": "g2g_kernels.chunked"}
+_MODULES = {
+    "cpu": "g2g_kernels.cpu",
+    "triton": "g2g_kernels.triton_backend",
+    "cuda": "g2g_kernels.cuda",
+    "torch": "g2g_kernels.chunked",
+}
 # By device type; "torch" is everyone's last resort.
-_FASTEST_FIRST = {"cpu": ("cpu",), "cuda": ("triton",)}
+_FASTEST_FIRST = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
 
 NAMES = tuple(_MODULES)
 

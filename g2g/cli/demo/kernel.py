@@ -1,13 +1,12 @@
-"""Run relation attention on dependency trees, beside the alternatives."""
+"""Runs relation attention on dependency trees, beside the alternatives."""
 
-import argparse
 import timeit
 
 import torch
 from rich.console import Console
 from rich.table import Table
 
-from g2g.cli import demo_trees
+from g2g.cli.demo import sample
 from g2g.diagnostics import accuracy, memory, steps
 from g2g.diagnostics.alternatives import ALTERNATIVES
 from g2g.ops import RelationGraph, backends, relation_attention
@@ -16,22 +15,18 @@ _HEADS, _HEAD_SIZE = 12, 64
 _CHECKED_WORDS, _TIMED_WORDS = 200, 512
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
-
-
-def run(options: argparse.Namespace) -> int:
-    console = Console(markup=False, highlight=False)
+def show(console: Console) -> bool:
+    """Returns whether the kernel agrees with the formula."""
     name = backends.choose("auto", torch.device("cpu"), torch.float32, _HEAD_SIZE, False)
     console.print(f"Back end {name}: {backends.load(name).describe()}")
     console.print(f"float32, {_HEADS} heads of {_HEAD_SIZE}, with key, query and value relations")
-    agrees = _show_agreement(console, demo_trees.document(_CHECKED_WORDS))
-    _show_costs(console, demo_trees.document(_TIMED_WORDS))
-    return int(not agrees)
+    agrees = _show_agreement(console, sample.graph(_CHECKED_WORDS))
+    _show_costs(console, sample.graph(_TIMED_WORDS))
+    return agrees
 
 
 def _inputs(graph: RelationGraph) -> dict[str, torch.Tensor]:
-    return steps.model_inputs(1, graph.shape[1], _HEADS, _HEAD_SIZE, demo_trees.NUM_LABELS)
+    return steps.model_inputs(1, graph.shape[1], _HEADS, _HEAD_SIZE, sample.NUM_LABELS)
 
 
 def _show_agreement(console: Console, graph: RelationGraph) -> bool:

@@ -1,0 +1,18 @@
+"""`g2g demo`: offline, in about a minute."""
+
+import argparse
+
+from rich.console import Console
+
+from g2g.cli.demo import kernel, parsing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def run(options: argparse.Namespace) -> int:
+    console = Console(markup=False, highlight=False)
+    agrees = kernel.show(console)
+    parsing.show(console)
+    return int(not agrees)

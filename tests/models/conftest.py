@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+from g2g.cli import main
+from g2g.cli.demo import sample
+from g2g.diagnostics.tiny import save_tiny_encoder
+from g2g.formats import files
+from g2g.formats.document import Document
+
+
+@pytest.fixture(autouse=True, scope="package")
+def one_thread():
+    """Tiny models gain nothing from more, and the bits must match those of child processes."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(usual)
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp("encoder"))
+    save_tiny_encoder(folder, [word.form for word in sample.WORDS[:-9]], max_position_embeddings=64)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def treebank(tmp_path_factory):
+    path = str(tmp_path_factory.mktemp("data") / "tree bank.conllu")
+    files.write([Document(sample.SENTENCES * 3)], path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def command(encoder, treebank):
+    def arguments(out, *flags):
+        paths = ["--train", treebank, "--dev", treebank, "--encoder", encoder, "--out", out]
+        return ["train", "parser", *map(str, [*paths, *flags])]
+
+    return arguments
+
+
+@pytest.fixture(scope="session")
+def parser_folder(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parser")
+    assert main(command(folder, "--epochs", 15)) == 0
+    return str(folder)
