@@ -24,7 +24,8 @@ def _converted(scores: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):  # Padding may hold anything.
         copy = np.array(scores, np.float32 if scores.itemsize <= 4 else np.float64, order="C")
         if scores.itemsize > copy.itemsize:  # A finite score stays finite.
-            np.clip(copy, np.finfo(copy.dtype).min, np.finfo(copy.dtype).max, copy, where=np.isfinite(scores))
+            largest = np.finfo(np.float64).max
+            np.clip(copy, -largest, largest, copy, where=np.isfinite(scores))
     return copy
 
 
