@@ -42,7 +42,7 @@ def doublings(times: Times, ours: str) -> dict[Case, float]:
     return {
         (kind, nodes): seconds[ours] / times[kind, nodes // 2][ours]
         for (kind, nodes), seconds in times.items()
-        if (kind, nodes // 2) in times
+        if ours in seconds and (kind, nodes // 2) in times
     }
 
 
@@ -70,11 +70,12 @@ def comparison(times: Times) -> str:
 
 
 def growth_by_size(times: Times) -> str:
-    sizes = sorted({nodes for _, nodes in times})[1:]
+    sizes = sorted({nodes for kind, nodes in times if (kind, nodes // 2) in times})
+    series = dict.fromkeys((kind, name) for kind, nodes in times for name in times[kind, nodes])
     rows = [
-        [f"{kind}, {ours}"] + [number(doublings(times, ours)[kind, nodes], " x") for nodes in sizes]
-        for kind in dict.fromkeys(kind for kind, _ in times)
-        for ours in OURS
+        [f"{kind}, {name}"] + [number(doublings(times, name)[kind, nodes], " x") for nodes in sizes]
+        for kind, name in series
+        if name not in PEERS
     ]
     return pages.table(["Scores", *(f"{nodes // 2} to {nodes}" for nodes in sizes)], rows)
 
@@ -114,6 +115,7 @@ def main(arguments: list[str]) -> None:
     pages.fill(PAGE, "sentences", f"{source} Microseconds per sentence.\n\n{comparison(sentences)}")
     pages.fill(PAGE, "large", comparison(large))
     pages.fill(PAGE, "growth", growth_by_size(growth))
+    pages.fill(PAGE, "repeated", growth_by_size(large | times_of(run.rows, "read")))
 
 
 if __name__ == "__main__":

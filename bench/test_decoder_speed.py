@@ -78,6 +78,16 @@ def test_large_matrix(benchmark, kind, nodes, decoder):
     check_then_time(benchmark, decoder, [decoder_scores.large_matrix(kind, nodes)], seconds=0.3)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("nodes", NODES[1:])
+def test_plain_read(benchmark, nodes, dtype):
+    """One pass over the scores, which no decoder can avoid: what the caches alone do to growth."""
+    scores = decoder_scores.large_matrix("peaked", nodes).astype(dtype)
+    benchmark.extra_info.update(suite="read", kind="no decoding", nodes=nodes)
+    benchmark.extra_info.update(decoder=f"numpy.max {dtype}", matrices=1)
+    benchmark.pedantic(scores.max, rounds=50)
+
+
 @functools.lru_cache(maxsize=1)
 def equal_volume(kind, nodes):
     return [decoder_scores.large_matrix(kind, nodes, seed) for seed in range((4000 // nodes) ** 2)]
