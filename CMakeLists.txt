@@ -44,4 +44,5 @@ function(g2g_add_module name)
 endfunction()
 
 add_subdirectory(csrc/cpu)
+add_subdirectory(csrc/cuda)
 add_subdirectory(csrc/mst)

@@ -156,7 +156,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   const LabelEdges<F> edges{p, backward, arguments.pieces.copies, place, key_place(p, place)};
   const auto [first, stop] = arguments.pieces(p.graph, blockIdx.x);
   typename LabelEdges<F>::Sum sum{};
-  add_edges(edges, first + warp_index(), stop, kWarps, sum);
+  add_edges(edges, first + uniform_warp_index(), stop, kWarps, sum);
 
   const PerTable<Partials>& partials = arguments.partials;
   write_partial(partials.key, teams, place, sum.key);

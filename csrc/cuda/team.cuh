@@ -96,6 +96,9 @@ __device__ T broadcast(const T& value, int source_lane) {
   return bit_cast<T>(words);
 }
 
+// The broadcast shows the compiler that branches on it keep a warp together, which simplifies later shuffles.
+__device__ inline int uniform_warp_index() { return broadcast(warp_index(), 0); }
+
 extern __shared__ std::uint32_t shared_words[];
 
 template <class Sum>

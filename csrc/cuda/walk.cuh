@@ -80,8 +80,7 @@ __global__ void __launch_bounds__(kThreads, F::kBlocksPerSm)
   const unsigned end = __ldg(start + min(lane_index() + 1, block_lines));
   const unsigned long_lines = __ballot_sync(kAllLanes, end - begin > kLongLine);
 
-  // The broadcast tells the compiler that the warp stays together.
-  const int warp = broadcast(warp_index(), 0);
+  const int warp = uniform_warp_index();
   if (warp < block_lines && !(long_lines >> warp & 1)) {
     const Line line{lines.teams, place, first_line + warp};
     const unsigned first = broadcast(begin, warp), stop = broadcast(end, warp);

@@ -7,6 +7,8 @@ from tests.attention import targets
 def target(request, monkeypatch):
     for name, value in request.param.environment.items():
         monkeypatch.setenv(name, value)
+    for name, value in request.param.patches.items():
+        monkeypatch.setattr(name, value)
     return request.param
 
 

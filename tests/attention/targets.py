@@ -8,7 +8,8 @@ import torch
 from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import random_problem
 from g2g.ops import RelationGraph, relation_attention
-from g2g_kernels import cpu
+from g2g_kernels import cpu, cuda
+from tests.cuda import host
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Target:
     device: str = "cpu"
     environment: dict = field(default_factory=dict)
     random_cases: int = 60  # fewer where a call is slow
+    patches: dict = field(default_factory=dict)  # by dotted name
 
     def problem(self, **options):
         return random_problem(device=self.device, **options)
@@ -40,8 +42,11 @@ def available():
     if torch.cuda.is_available():
         targets.append(Target("torch-gpu", "torch", "cuda"))
         targets.append(Target("triton", "triton", "cuda"))
+        if cuda.why_not(torch.device("cuda"), torch.float32, 64) is None:
+            targets.append(Target("cuda", "cuda", "cuda"))
     elif importlib.util.find_spec("triton"):
         targets.append(Target("triton-interpreted", "triton", random_cases=24))
+        targets.append(Target("cuda-host", "cuda", random_cases=24, patches=host.BACKEND_PATCHES))
     return targets
 
 

@@ -12,6 +12,7 @@ import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from g2g_kernels import triton_backend
 from g2g_kernels.cuda_edges import CudaEdges
 
 ROOT = Path(__file__).parents[2]
@@ -25,6 +26,13 @@ class HostEdges(CudaEdges):
 
     def _stream(self, device):
         return contextlib.nullcontext(0)
+
+
+# What makes backend="cuda" take CPU tensors, where Triton's interpreter runs the fused pass.
+BACKEND_PATCHES = {
+    "g2g_kernels.cuda._edge_half": HostEdges,
+    "g2g_kernels.cuda.why_not": triton_backend.why_not,
+}
 
 
 @functools.cache
