@@ -6,7 +6,9 @@ INSTALLED := $(VENV)/.installed
 TORCH := torch==2.13.0
 NATIVE_SOURCES := CMakeLists.txt setup.py $(shell find csrc -type f)
 
-.PHONY: demo test test-slow lint asan bench bench-decoder clean
+BENCHMARKS := bench-attention bench-decoder bench-model
+
+.PHONY: demo test test-slow lint asan bench $(BENCHMARKS) clean
 
 demo: $(BUILT)
 	$(PYTHON) -m g2g demo
@@ -37,15 +39,12 @@ asan: $(INSTALLED)
 	cd $(ASAN_DIR)/tree && $(ASAN_ENVIRONMENT) $(CURDIR)/$(PYTHON) -m pytest --capture=sys \
 		tests/attention tests/test_cpu_backend.py tests/test_decoder*.py -k "cpu- or cpu_backend or decoder"
 
-bench: $(INSTALLED)
-	mkdir -p build
-	$(PYTHON) -m pytest bench/test_attention_speed.py --benchmark-json=build/attention.json --benchmark-quiet
-	$(PYTHON) -m bench.attention_report build/attention.json
+bench: bench-attention
 
-bench-decoder: $(INSTALLED)
+$(BENCHMARKS): bench-%: $(INSTALLED)
 	mkdir -p build
-	$(PYTHON) -m pytest bench/test_decoder_speed.py --benchmark-json=build/decoder.json --benchmark-quiet
-	$(PYTHON) -m bench.decoder_report build/decoder.json
+	$(PYTHON) -m pytest bench/test_$*_speed.py --benchmark-json=build/$*.json --benchmark-quiet
+	$(PYTHON) -m bench.$*_report build/$*.json
 
 clean:
 	rm -rf $(VENV) build *.egg-info g2g_kernels/*.so

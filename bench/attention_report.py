@@ -42,10 +42,6 @@ class Results:
         return (2 if case.mode == FORWARD else 7) * product / self.seconds[case] / self.peak
 
 
-def _verdict(text: str, met: bool) -> str:
-    return text if met else f"{text}, **missed**"
-
-
 def _target_rows(results: Results) -> Iterator[list[str]]:
     def row(
         name: str,
@@ -62,7 +58,7 @@ def _target_rows(results: Results) -> Iterator[list[str]]:
                 cells.append("")
                 continue
             ratio = values[top] / values[bottom]
-            cells.append(_verdict(f"{ratio:.2f} x", ratio >= bound if at_least else ratio <= bound))
+            cells.append(pages.verdict(f"{ratio:.2f} x", ratio >= bound if at_least else ratio <= bound))
         return cells
 
     def against_sdpa(workload: str, n: int) -> tuple[tuple[str, int, str], tuple[str, int, str]]:
@@ -73,7 +69,7 @@ def _target_rows(results: Results) -> Iterator[list[str]]:
         for mode in MODES:
             ours, sdpa = (results.share_of_peak(Case("tree", n, name, mode)) for name in (OURS, SDPA))
             text = f"{sdpa / ours:.2f} x; {ours:.1%} of peak (SDPA {sdpa:.1%})"
-            cells.append(_verdict(text, ours >= 0.75 if sdpa > 0.5 else sdpa / ours <= 0.6))
+            cells.append(pages.verdict(text, ours >= 0.75 if sdpa > 0.5 else sdpa / ours <= 0.6))
         yield cells
     for n in suite.SENTENCE_LENGTHS:
         yield row(

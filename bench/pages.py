@@ -42,6 +42,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
+def verdict(text: str, met: bool) -> str:
+    return text if met else f"{text}, **missed**"
+
+
 def fill(page: Path | str, name: str, text: str) -> None:
     """Replaces what stands between <!-- name --> and <!-- /name -->."""
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/attention.md", "docs/decoder.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/attention.md", "docs/decoder.md", "docs/models.md"])
 def test_the_first_example_runs(name):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
     assert examples

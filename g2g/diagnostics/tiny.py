@@ -15,7 +15,12 @@ def save_tiny_encoder(folder: str, words: Iterable[str] = (), **config: Any) -> 
     pieces = [*special, *letters, *string.punctuation, *(f"##{x}" for x in letters), *map(str.lower, words)]
     vocabulary = {piece: index for index, piece in enumerate(dict.fromkeys(pieces))}
     BertTokenizer(vocab=vocabulary).save_pretrained(folder)
-    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 128}
+    sizes: dict[str, Any] = {
+        "hidden_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "intermediate_size": 128,
+    }
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         BertModel(BertConfig(vocab_size=len(vocabulary), **(sizes | config))).save_pretrained(folder)

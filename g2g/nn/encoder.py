@@ -16,15 +16,16 @@ from g2g.ops import RelationGraph
 class GraphEncoder(nn.Module):
     def __init__(
         self,
-        transformer: PreTrainedModel | dict[str, Any],
+        source: PreTrainedModel | dict[str, Any],
         num_relations: int,
         terms: Sequence[str],
         num_tags: int,
     ) -> None:
-        """`transformer` is a pretrained model, or the configuration of one whose weights will be loaded."""
+        """`source` is a pretrained model, or the configuration of one whose weights will be loaded."""
         super().__init__()
-        if isinstance(transformer, dict):
-            transformer = AutoModel.from_config(AutoConfig.for_model(**transformer))
+        transformer: Any = (
+            AutoModel.from_config(AutoConfig.for_model(**source)) if isinstance(source, dict) else source
+        )
         if getattr(transformer, "pooler", None) is not None:
             transformer.pooler = None  # Unused weights would stall training on several processes.
         transformer.config.use_cache = False

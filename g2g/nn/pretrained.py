@@ -57,7 +57,7 @@ def add_relations(
     own.g2g_relations = {"num_relations": num_relations, "terms": list(terms), **options}
     for module in model.modules():
         if getattr(module, "config", None) is shared:
-            module.config = own
+            vars(module)["config"] = own
         if isinstance(module, PreTrainedModel):
             module.forward = _Forward(module)
     return model

@@ -2,8 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from safetensors import SafetensorError
 from transformers import PreTrainedModel
 from transformers.utils import cached_file
 
@@ -31,10 +32,12 @@ def read_config(folder: str, expected_type: str | None = None) -> dict[str, Any]
 
 
 def load_whole(model_class: type[Model], folder: str, **options: Any) -> Model:
-    model, report = model_class.from_pretrained(
-        folder, use_safetensors=True, output_loading_info=True, **options
-    )
-    for kind in ("missing", "unexpected"):
+    options |= {"use_safetensors": True, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    try:
+        model, report = cast(Any, model_class).from_pretrained(folder, **options)
+    except SafetensorError as error:
+        raise ValueError(f"{folder}: its weights are damaged: {error}") from error
+    for kind in ("missing", "unexpected", "mismatched"):
         if names := sorted(report[f"{kind}_keys"]):
             raise ValueError(f"{folder}: {len(names)} weights are {kind}, such as {names[0]}")
     return model

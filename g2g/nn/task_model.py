@@ -82,7 +82,8 @@ class TaskModel(PreTrainedModel):
         """Each module initialises itself."""
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **options: Any) -> None:
-        super().save_pretrained(save_directory, *args, **(options | {"save_original_format": False}))
+        options["save_original_format"] = False  # Weights keep the names that they have in the module.
+        super().save_pretrained(save_directory, *args, **options)
         self.tokenizer.save_pretrained(save_directory)
 
     @classmethod

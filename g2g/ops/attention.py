@@ -60,7 +60,7 @@ def relation_attention(
     Returns:
         [B, H, Nq, Dv]. A query that sees no key gives zeros, and passes back zero gradients.
     """
-    checks.check_options(dropout_p, backend)
+    checks.check_options(dropout_p, scale, backend)
     for name, tensor in (("query", query), ("key", key), ("value", value)):
         checks.check_floats(name, tensor)
     device_type = query.device.type

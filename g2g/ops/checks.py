@@ -11,10 +11,14 @@ from g2g_kernels.arguments import check_device, check_integers, describe
 from g2g_kernels.call import Tables
 
 TABLE_NAMES = tuple(f"rel_{name}" for name in Tables._fields)
+_NUMBERS = (float, int, np.number, torch.SymFloat, torch.SymInt, Tensor)
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
-def check_options(dropout_p: float, backend: str) -> None:
+def check_options(dropout_p: float, scale: float | None, backend: str) -> None:
+    for name, number in (("dropout_p", dropout_p), ("scale", 1.0 if scale is None else scale)):
+        if not isinstance(number, _NUMBERS):
+            raise TypeError(f"{name}: expected a number, got {describe(number)}")
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"dropout_p: expected a number from 0 to 1, got {dropout_p}")
     if backend != "auto" and backend not in backends.NAMES:

@@ -145,6 +145,7 @@ def test_a_bfloat16_model_keeps_float32_tables_through_saving(tmp_path):
         ({"g2g_format_version": None}, "not saved by g2g"),
         ({"g2g_relations": {"num_relations": 5, "terms": ["key", "bias"]}}, "weights are missing"),
         ({"g2g_relations": {"num_relations": 5, "terms": []}}, "weights are unexpected"),
+        ({"g2g_relations": {"num_relations": 6, "terms": ["key"]}}, "weights are mismatched"),
     ],
 )
 def test_a_folder_opens_whole_or_not_at_all(change, message, tmp_path):
