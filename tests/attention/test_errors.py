@@ -12,6 +12,8 @@ TWO_LABELS = RelationGraph.from_edges(
 )
 
 MISTAKES = [
+    ({"dropout_p": None}, TypeError, "dropout_p: expected a number, got None"),
+    ({"scale": "a"}, TypeError, "scale: expected a number, got .a."),
     ({"relations": LABELS + 7}, ValueError, "relations: expected labels below 7, .* rel_key, got 7"),
     ({"relations": TWO_LABELS}, ValueError, "relations: expected labels below 7, .* rel_key, got 7"),
     ({"relations": LABELS - 1}, ValueError, "relations: expected labels from 0 .* got -1"),
