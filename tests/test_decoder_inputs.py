@@ -201,3 +201,8 @@ def test_the_first_bad_sentence_is_named(set_threads, threads):
 def test_bad_arguments(scores, lengths, error, message):
     with pytest.raises(error, match=message):
         chu_liu_edmonds(scores, lengths)
+
+
+def test_a_masked_arrays_mask_forbids_arcs():
+    scores = np.array([[0.0, 0, 0], [5, 0, 4], [6, 1, 0]])
+    assert chu_liu_edmonds(np.ma.masked_equal(scores, 6)).tolist() == [-1, 0, 1]

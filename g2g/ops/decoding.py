@@ -58,7 +58,7 @@ def _score_array(scores: torch.Tensor | np.ndarray) -> np.ndarray:
     elif not isinstance(scores, np.ndarray):
         raise TypeError(f"scores must be a tensor or a NumPy array, got {type(scores).__name__}")
     elif scores.dtype.kind == "f":
-        return np.asarray(scores)
+        return scores.filled(-np.inf) if isinstance(scores, np.ma.MaskedArray) else np.asarray(scores)
     raise TypeError(f"scores must have a float dtype, got {scores.dtype}")
 
 
