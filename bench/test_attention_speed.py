@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from bench import attention_cases, corpus
-from bench.attention_cases import CONTENDERS, FLEX, MODES, OURS, SDPA, THREADS
+from bench.attention_cases import CONTENDERS, FLEX, MEMORY_LENGTH, MODES, OURS, SDPA, THREADS
 from g2g.diagnostics import accuracy, memory
 from g2g_kernels import cpu
 from g2g_kernels.reference import reference_attention
@@ -16,16 +16,20 @@ from g2g_kernels.reference import reference_attention
 PEAK = "FMA peak"
 
 
-def schedule():
-    """A shared machine has slow spells of seconds, so the report takes the best median of several passes.
+def passes(case):
+    """A shared machine has slow spells of seconds, so the report takes the best median of several passes."""
+    if case.contender not in (OURS, SDPA) or (case.workload, case.n) == ("tree", MEMORY_LENGTH):
+        return 1
+    return 2 if case.workload == "window" else 5
 
-    Rivals that take many times longer need only one. The FMA peak is sampled beside each of our tree cases.
-    """
+
+def schedule():
+    """The FMA peak is sampled beside each of our tree cases."""
     for number in range(5):
         for case in attention_cases.cases():
-            is_close = case.contender in (OURS, SDPA) and (case.workload, case.n) != ("tree", 16384)
-            if number == 0 or is_close:
-                yield pytest.param(case, id=f"{case}-{number}")
+            if number >= passes(case):
+                continue
+            yield pytest.param(case, id=f"{case}-{number}")
             if (case.workload, case.contender) == ("tree", OURS):
                 yield pytest.param(PEAK, id=f"peak-{case}-{number}")
 
@@ -52,9 +56,17 @@ def check(case):
 
 
 def time_for(benchmark, step, seconds):
-    start = time.perf_counter()
-    step()
-    benchmark.pedantic(step, rounds=max(1, round(seconds / (time.perf_counter() - start))))
+    """The warm-up call gives the peak memory, and the number of rounds that fit."""
+    elapsed = []
+
+    def warm_up():
+        start = time.perf_counter()
+        result = step()
+        elapsed.append(time.perf_counter() - start)
+        return result
+
+    benchmark.extra_info["bytes"] = memory.peak_bytes(warm_up)
+    benchmark.pedantic(step, rounds=max(1, round(seconds / elapsed[0])))
 
 
 @pytest.mark.parametrize("case", list(schedule()))
@@ -62,10 +74,10 @@ def test_attention(benchmark, case):
     if case == PEAK:
         saturate = functools.partial(cpu.kernel().saturate_fma, 5_000_000, THREADS)
         benchmark.extra_info.update(workload="peak", operations=saturate(), isa=cpu.instruction_set())
-        return time_for(benchmark, saturate, 0.3)
+        return time_for(benchmark, saturate, 0.2)
     check(dataclasses.replace(case, n=min(case.n, 300), mode=""))
     step = MODES[case.mode](CONTENDERS[case.contender], attention_cases.arguments(case, case.n))
     if case.contender == FLEX:
         step()  # compiles
-    benchmark.extra_info.update(dataclasses.asdict(case), source=corpus.SOURCE, bytes=memory.peak_bytes(step))
+    benchmark.extra_info.update(dataclasses.asdict(case), source=corpus.SOURCE)
     time_for(benchmark, step, 0.4)
