@@ -1,7 +1,7 @@
 """The `triton` back end. This file loads without Triton; `driver` is where the work starts.
 
-Names in the kernels: `p` is the `Problem`, `at` the `Place` of one batch item and head, i a query position and
-j a key position. A program owns a block of *lines* (queries, keys or labels) and is alone in writing to them.
+In the kernels `p` is the `Problem`, `at` the `Place` of one batch item and head, i a query position and j a
+key position. A program owns a block of *lines* (queries, keys or labels) and is alone in writing to them.
 """
 
 import functools
@@ -42,8 +42,11 @@ def why_not(device: torch.device, dtype: torch.dtype, head_size: int) -> str | N
         return None
     if device.type != "cuda":
         return f"it takes CUDA tensors (or CPU tensors under TRITON_INTERPRET=1), and these are on {device}"
+    if not torch.cuda.is_available():
+        return "torch finds no GPU"
     if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-        return f"it needs an NVIDIA GPU of compute capability 8.0 or more, not {torch.cuda.get_device_name(device)}"
+        name = torch.cuda.get_device_name(device)
+        return f"it needs an NVIDIA GPU of compute capability 8.0 or more, and this is {name}"
     return None
 
 

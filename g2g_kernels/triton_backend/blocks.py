@@ -88,11 +88,12 @@ def table_rows(table: Table, at: Place, labels: tl.tensor) -> tl.tensor:
 @triton.jit
 def load_pairs(x: Pairs, at: Place, i: tl.tensor, j: tl.tensor, present: tl.tensor) -> tl.tensor:
     """Broadcasts as i and j do."""
-    pointers = x.pointer + (at.item * x.item_stride + at.head * x.head_stride) + j.to(tl.int64) * x.key_stride
+    head = at.item * x.item_stride + at.head * x.head_stride
     if x.is_per_key:
-        found = tl.load(pointers, j < at.num_keys, 0)
+        found = tl.load(x.pointer + head * at.num_keys + j, j < at.num_keys, 0)
     else:
-        found = tl.load(pointers + i.to(tl.int64) * x.query_stride, present, 0)
+        cell = i.to(tl.int64) * x.query_stride + j.to(tl.int64) * x.key_stride
+        found = tl.load(x.pointer + head + cell, present, 0)
     return found
 
 

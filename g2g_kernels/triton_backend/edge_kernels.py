@@ -1,8 +1,8 @@
 """The kernels of the edge half, whose formulas are in g2g_kernels/edge_half.py.
 
-A program owns a block of queries, keys or labels. Their edges are one run of a sorted list, which it takes STEP
-at a time, however they are spread over the lines: a hub costs no more per edge than a leaf. A matrix
-[lines, STEP] that holds each edge's coefficient in its own line turns the sums per line into one tl.dot.
+A program owns a block of queries, keys or labels. Their edges are one run of a sorted list, which it takes
+STEP at a time, however they are spread over the lines: a hub costs no more per edge than a leaf. A matrix
+[LINES, STEP] that holds each edge's coefficient in its own line turns the sums per line into one tl.dot.
 """
 
 from typing import NamedTuple
@@ -65,6 +65,7 @@ def merge(
             if p.dropout is not None:
                 weight *= _kept(p, hash_keys, i, j)[None, :]
             result = blocks.dot(p, weight, _values(p, at, j, label, visible), result * decay[:, None])
+        tl.debug_barrier()  # Other warps may hold copies of a row, and must have read it.
         blocks.store_rows(out, at.item, at.head, lines, has_edges, result * cells.inverse(total)[:, None])
         cells.store_stats(stats, at, lines, has_edges, top, total)
 
@@ -328,7 +329,7 @@ def _coefficients(
     i: tl.tensor,
     present: tl.tensor,
 ) -> tuple:
-    """The score's gradient, the weight after dropout, and whether the edge counts. The others may lead to NaN."""
+    """The score's gradient, the weight after dropout, and whether the edge counts: others may lead to NaN."""
     weights, kept_weights, grad_weights = _planes(p, at, weighed, num_edges)
     weight = tl.load(weights + edge, present, 0.0)
     mean = tl.load(row_mean + at.stream * at.num_queries + i, present, 0.0)

@@ -165,6 +165,7 @@ def differentiate_queries(
         excess += tl.where(has_edges, edges_share, 0.0)
         # A row's score gradients sum to 0, so label 0's constant has a gradient only beside edges.
         grad_constant = tl.where(has_edges, grad_sum - excess * weight_sum, 0.0)
+        tl.debug_barrier()  # Other warps may hold copies of a row, and must have read it.
         tl.store(row_mean + slots, guess + excess, present)
     else:
         weight_sum = sees_any.to(tl.float32)
@@ -275,7 +276,7 @@ def grad_scores(
 
 @triton.jit
 def _find_dominant(weight: tl.tensor, start: tl.tensor, so_far: tl.tensor) -> tl.tensor:
-    """Weights order as their bits do, so one integer maximum finds the largest, with its column in the last bits."""
+    """Weights order as their bits do: one integer maximum finds the largest, and in the last bits its key."""
     STEP: tl.constexpr = weight.shape[1]
     best = tl.max(weight.to(tl.int32, bitcast=True) & -STEP | tl.arange(0, STEP)[None, :], 1)
     return tl.where(best.to(tl.float32, bitcast=True) > _OVER_HALF, start + (best & STEP - 1), so_far)
@@ -303,7 +304,7 @@ def _sum_label_zero(
     grad_constant: tl.tensor,
     kept_sum: tl.tensor,
 ) -> None:
-    """This block's share of row 0 of each table. Loads q and grad_out anew, to spare the sweep registers."""
+    """This block's share of row 0 of each table."""
     per_item = (at.num_queries + i.shape[0] - 1) // i.shape[0]
     slot = at.head * (tl.num_programs(0) // p.heads) + at.item * per_item + tl.program_id(0) % per_item
     q = blocks.load_rows(p.query, at.item, at.head, i, sees_any).to(tl.float32)

@@ -81,7 +81,7 @@ def _problem(call: Call, tables: Tables, grad_out: Tensor | None) -> Problem:
     if tables.value is not None and grad_out is not None:
         grad_weights = grad_out.float() @ tables.value.mT
     return problem.for_tiles(replace(call, tables=NO_TABLES))._replace(
-        labels=problem.pairs(call.graph.matrix[:, None])._replace(is_per_key=tl.constexpr(False)),
+        labels=problem.pairs(call.graph.matrix[:, None]),
         query_scores=_contiguous(query_scores),
         key_scores=_contiguous(key_scores),
         grad_weights=_contiguous(grad_weights),

@@ -1,8 +1,8 @@
 """A call as the kernels take it: nested tuples of pointers, strides and compile-time constants.
 
-Whatever is None or a `tl.constexpr` here is compiled in, so an absent term costs nothing. Triton also compiles
-a variant for each integer in a tuple that is 1 or a multiple of 16. Lengths and counts therefore travel apart,
-as arguments num_..., and the only numbers here that follow the length are strides of vector loads.
+Whatever is None or a `tl.constexpr` here is compiled in, so an absent term costs nothing. Triton also
+compiles a variant for each integer in a tuple that is 1 or a multiple of 16. So lengths and counts travel
+apart, as arguments named num_..., and the only numbers here that follow them are strides of vector loads.
 """
 
 from typing import Any, NamedTuple
@@ -30,14 +30,17 @@ class Rows(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """A number per pair: [B, H, Nq, Nk] with stride 0 where it is broadcast."""
+    """A number per pair: [B, H, Nq, Nk] with stride 0 where it is broadcast.
+
+    If it is the same for all queries, it is `Vectors` instead, with steps in place of the first two strides.
+    """
 
     pointer: Tensor
     item_stride: int
     head_stride: int
     query_stride: int
     key_stride: int
-    is_per_key: tl.constexpr  # the same for all queries
+    is_per_key: tl.constexpr
 
 
 class Table(NamedTuple):
@@ -110,7 +113,6 @@ class Problem(NamedTuple):
 
 def for_edges(call: Call) -> Problem:
     """All that is needed to score single pairs."""
-    mask = None if call.mask is None else pairs(call.mask)
     allows_tf32 = call.query.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
     by_query, by_key = _adjacencies(call)
     return Problem(
@@ -134,7 +136,7 @@ def for_edges(call: Call) -> Problem:
         sums_in_order=tl.constexpr(False),
         near=None,
         live=None,
-        mask=mask,
+        mask=_mask(call),
         dropout=_dropout(call),
         is_causal=tl.constexpr(call.is_causal),
         precision=tl.constexpr("tf32" if allows_tf32 else "ieee"),
@@ -146,12 +148,10 @@ def for_tiles(call: Call) -> Problem:
     """The fused pass needs the key ranges too."""
     problem = for_edges(call)
     near, live = call.near_ranges(), call.live_keys()
-    if live is not None:
-        live = live[:, :, 0].expand(-1, -1, call.key.shape[2]).contiguous().view(torch.uint8)
     adds_mask = call.mask is not None and call.mask.is_floating_point()
     return problem._replace(
         near=None if near is None else _vectors(call, near.permute(1, 2, 0).contiguous(), near.shape[1], 1),
-        live=None if live is None else _vectors(call, live, *live.shape[:2]),
+        live=None if live is None else _per_key(call, live),
         mask=problem.mask if call.mask is not None and (adds_mask or call.mask.shape[2] > 1) else None,
         natural_units=tl.constexpr(
             adds_mask or call.query.dtype == torch.float32 or not call.scale > _LEAST_SCALE
@@ -180,8 +180,7 @@ def rows(x: Tensor) -> Rows:
 
 def pairs(x: Tensor) -> Pairs:
     item, head, query, key = (stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True))
-    pointer = x.view(torch.uint8) if x.dtype == torch.bool else x
-    return Pairs(pointer, item, head, query, key, tl.constexpr(query == 0))
+    return Pairs(_loadable(x), item, head, query, key, tl.constexpr(False))
 
 
 def _table(x: Tensor | None, min_width: int = MIN_DOT_SIZE) -> Table | None:
@@ -193,6 +192,23 @@ def _table(x: Tensor | None, min_width: int = MIN_DOT_SIZE) -> Table | None:
 
 def _vectors(call: Call, x: Tensor, items: int, heads: int) -> Vectors:
     return Vectors(x, heads if items == call.query.shape[0] else 0, int(heads > 1))
+
+
+def _per_key(call: Call, x: Tensor) -> Vectors:
+    """Of [1 or B, 1 or H, 1, 1 or Nk]."""
+    return _vectors(call, _loadable(x.expand(-1, -1, -1, call.key.shape[2]).contiguous()), *x.shape[:2])
+
+
+def _loadable(x: Tensor) -> Tensor:
+    return x.view(torch.uint8) if x.dtype == torch.bool else x
+
+
+def _mask(call: Call) -> Pairs | None:
+    if call.mask is None:
+        return None
+    if call.mask.shape[2] > 1:
+        return pairs(call.mask)
+    return Pairs(*_per_key(call, call.mask), 0, 1, tl.constexpr(True))
 
 
 def _adjacencies(call: Call) -> tuple[Adjacency | None, Adjacency | None]:

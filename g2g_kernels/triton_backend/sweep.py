@@ -1,6 +1,7 @@
 """Which tiles a block of lines visits, and which of their cells it sees.
 
-Lines are queries that sweep over keys or, with OF_KEYS, keys that sweep over queries. A tile is [lines, STEP].
+Lines are queries sweeping over keys or, with OF_KEYS, keys sweeping over queries. Tiles are [LINES, STEP].
+
 There is one pipelined loop. Range checks and holes sit behind branches that the whole block takes together,
 so a tile that lies inside every line's range and holds no edge pays two scalar comparisons for them.
 """
@@ -81,9 +82,8 @@ def hide(
         first, last = _ranges(p, at, lines, OF_KEYS)
         others = start + tl.arange(0, STEP)[None, :]
         score = tl.where((others >= first[:, None]) & (others < last[:, None]), score, -float("inf"))
-    if p.by_query is not None:
-        if holes.soonest < start + STEP:
-            score, holes = _punch(p.by_key if OF_KEYS else p.by_query, holes, score, start)
+    if p.by_query is not None and holes.soonest < start + STEP:
+        score, holes = _punch(p.by_key if OF_KEYS else p.by_query, holes, score, start)
     # Triton keeps a row in one warp only if it sees one tl.dot feed the next, and it does not look through
     # branches. This selection shows it the link, and LLVM then removes it.
     return tl.where(tl.program_id(0) >= 0, score, whole), holes
@@ -123,13 +123,13 @@ def _ranges(p: Problem, at: Place, lines: tl.tensor, OF_KEYS: tl.constexpr) -> t
 @triton.jit
 def _without_padding(p: Problem, at: Place, start: tl.tensor, stop: tl.tensor) -> tuple:
     """Narrows a range of keys to its first and last live one."""
-    first, last = stop, start
+    firsts, lasts = tl.full([_SCAN], _NEVER, tl.int32), tl.full([_SCAN], 0, tl.int32)
     for scanned in range(start, stop, _SCAN):
         j = scanned + tl.arange(0, _SCAN)
         live = live_keys(p, at, j) & (j < stop)
-        first = tl.minimum(first, tl.min(tl.where(live, j, stop)))
-        last = tl.maximum(last, tl.max(tl.where(live, j + 1, start)))
-    return first, tl.where(first < last, last, 0)
+        firsts, lasts = tl.where(live, tl.minimum(firsts, j), firsts), tl.where(live, j + 1, lasts)
+    last = tl.max(lasts)
+    return tl.minimum(tl.min(firsts), last), last
 
 
 @triton.jit

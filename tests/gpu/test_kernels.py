@@ -1,0 +1,197 @@
+"""What the shared suite cannot know to ask of the Triton kernels. On a GPU, or else on the interpreter."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from g2g.ops import RelationGraph, backends
+from g2g_kernels import triton_backend
+from g2g_kernels.triton_backend import edges, launch, sweep, tiles
+from tests.attention.targets import Target, assert_same, in_layout
+
+NO_GATE = ("key", "query", "value", "bias")
+CPU = torch.device("cpu")
+
+
+@contextmanager
+def deterministic():
+    """In this mode torch also fills what `empty` returns with NaN."""
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def small_gpu(monkeypatch):
+    """The tiles of a GPU with 99 KB of shared memory, where the interpreter would take its own."""
+    monkeypatch.setattr(tiles, "choose", lambda *args: tiles.for_gpu(*args, tiles.SMALLEST_SHARED_MEMORY))
+
+
+@pytest.mark.parametrize(
+    "dtype, size",
+    [(torch.bfloat16, 64), (torch.float16, 128), (torch.bfloat16, 256), (torch.float32, 128)],
+    ids=str,
+)
+def test_gradients_match_with_the_tiles_for_99_kb(target, layout, small_gpu, dtype, size):
+    options = {"tables": NO_GATE, "dtype": dtype, "window": 40, "dropout_p": 0.1, "density": 0.02}
+    problem = target.problem(batch=1, heads=1, queries=75, size=size, labels=20, **options)
+    target.check(in_layout(problem, layout))
+
+
+@pytest.mark.parametrize("graphs", [1, 2])
+def test_table_gradients_summed_in_several_parts(target, small_gpu, monkeypatch, graphs):
+    monkeypatch.setattr(edges, "_STEPS_PER_PART", 1)
+    problem = target.problem(heads=1, queries=15, labels=20, density=0.5)
+    with deterministic():
+        target.check(problem | {"relations": problem["relations"][:graphs]})
+
+
+def test_many_labels_are_summed_in_order_when_asked(target):
+    problem = in_layout(target.problem(batch=1, labels=40, density=1.0, tables=NO_GATE), "matrix")
+    with deterministic():
+        target.check(problem)
+        assert_same(target.run(problem), target.run(problem), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_plain_cell_that_holds_nearly_all_of_a_row(target, dtype):
+    problem = target.problem(batch=1, queries=70, size=32, dtype=dtype, density=0.01)
+    problem["query"] = 4 * problem["key"].roll(5, 2)
+    target.check(problem)
+
+
+@pytest.mark.parametrize("fill", [-1e9, torch.finfo(torch.float32).min])
+def test_an_edge_with_a_huge_negative_bias_alone_in_its_row(target, fill):
+    problem = target.problem(batch=1, queries=9, dtype=torch.bfloat16, tables=("bias", "value"), window=0)
+    problem["relations"] = torch.eye(9, dtype=torch.long, device=target.device)
+    problem["rel_bias"][1] = fill
+    results = target.run(problem, torch.ones_like(problem["query"]))
+    torch.testing.assert_close(results["out"], (problem["value"] + problem["rel_value"][1]).bfloat16())
+    torch.testing.assert_close(results["value"], torch.ones_like(problem["value"]))
+
+
+def test_nan_in_queries_that_see_nothing_stays_there(target, layout):
+    real = torch.arange(16, device=target.device) < 9
+    problem = target.problem(batch=1, queries=16, density=0.2, tables=NO_GATE, attn_mask=real & real[:, None])
+    problem = in_layout(problem, layout)
+    padded = problem | {"query": problem["query"].where(real[:, None], torch.nan)}
+    assert_same(target.run(padded), target.run(problem))
+
+
+def test_dropout_equals_that_of_the_cpu_back_end(target, layout, monkeypatch):
+    seed = torch.tensor([0xDEADBEEF, 0xFFFFFFFF])
+    monkeypatch.setattr("g2g_kernels.dropout.draw_seed", seed.to)
+
+    def survivors(on):
+        problem = on.problem(queries=40, value_size=40, density=0.2, tables=("bias",), dropout_p=0.4)
+        problem["value"] = torch.eye(40, device=on.device).expand(2, 2, 40, 40)
+        return on.attend(**in_layout(problem, layout)).cpu() != 0
+
+    assert torch.equal(survivors(target), survivors(Target("cpu", "cpu")))
+    assert 0.55 < survivors(target).float().mean() < 0.65
+
+
+class Watcher(TorchDispatchMode):
+    """Notes the operations that would make the host wait for a GPU, and the largest tensor made."""
+
+    def __init__(self):
+        super().__init__()
+        self.waits, self.largest = [], 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags):
+            self.waits.append(op)
+        result = op(*args, **kwargs)
+        if torch.is_tensor(result) and result.is_floating_point():
+            self.largest = max(self.largest, result.numel())
+        return result
+
+
+def test_a_ready_graph_needs_no_wait_and_nothing_of_n_by_n(target, layout, monkeypatch):
+    watcher = Watcher()
+
+    def watched(function):
+        def run(*args):
+            with watcher:
+                function(*args)
+
+        return run
+
+    for name in ("forward", "backward"):
+        monkeypatch.setattr(triton_backend, name, watched(getattr(triton_backend, name)))
+    options = {"window": 9, "segments": torch.arange(128)[None] // 40, "attn_mask": torch.arange(128) < 120}
+    problem = target.problem(batch=1, heads=1, queries=128, tables=NO_GATE, dropout_p=0.1, **options)
+    ready = in_layout(problem, layout)["relations"]._layout.indexed()
+    problem["relations"] = RelationGraph(ready)
+    grad_out = torch.ones_like(problem["query"])
+    target.run(problem, grad_out)
+    assert not watcher.waits
+    assert 0 < watcher.largest < 128 * 128 // 4
+    if target.device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            target.run(problem, grad_out)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+
+if launch.INTERPRETED:
+
+    @pytest.mark.parametrize(
+        "options, tiles_visited, tiles_with_holes",
+        [
+            ({}, 32, 3),
+            ({"is_causal": True}, 20, 2),
+            ({"segments": torch.arange(512)[None] // 128}, 8, 1),
+            ({"window": 64}, 14, 1),
+            ({"attn_mask": (torch.arange(512) >= 64) & (torch.arange(512) < 192)}, 8, 1),
+        ],
+        ids=["all", "causal", "segments", "window", "padding"],
+    )
+    def test_only_tiles_in_range_are_visited_and_only_those_with_edges_punched(
+        target, monkeypatch, options, tiles_visited, tiles_with_holes
+    ):
+        calls = []
+
+        def count(name, function):
+            monkeypatch.setattr(sweep, name, lambda *args: calls.append(name) or function(*args))
+
+        count("hide", sweep.hide)
+        count("_punch", sweep._punch)
+        problem = target.problem(batch=1, heads=1, queries=512, density=0.0, **options)
+        problem["relations"][0, [100, 3, 500], [90, 510, 2]] = 1
+        target.attend(**problem)
+        assert (calls.count("hide"), calls.count("_punch")) == (tiles_visited, tiles_with_holes)
+
+
+@pytest.mark.parametrize(
+    "device, dtype, size, reason",
+    [
+        ("cpu", torch.float64, 64, "not float64"),
+        ("cpu", torch.float32, 257, "head sizes up to 256, and this is 257"),
+        ("meta", torch.float32, 64, "CUDA tensors .* on meta"),
+    ],
+)
+def test_it_says_why_it_cannot_run_a_call(device, dtype, size, reason):
+    with pytest.raises(RuntimeError, match=reason):
+        backends.choose("triton", torch.device(device), dtype, size, False)
+
+
+def test_auto_takes_it_for_cuda_tensors_and_never_for_cpu_tensors(monkeypatch):
+    monkeypatch.setattr(triton_backend, "why_not", lambda *_: None)
+    assert backends.choose("auto", torch.device("cuda"), torch.float16, 64, False) in ("triton", "cuda")
+    assert backends.choose("auto", CPU, torch.float16, 64, False) == "cpu"
+
+
+def test_without_triton_it_says_how_to_get_it():
+    code = "import sys; sys.modules['triton'] = None\n"
+    code += "import g2g.ops.backends as b; print(b.load('triton').describe())"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "pip install 'triton>=3.6'" in done.stdout
