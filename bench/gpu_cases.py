@@ -11,7 +11,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import flex_attention
 
 from bench import workloads
-from g2g.diagnostics import steps
 from g2g.ops import RelationGraph, backends, relation_attention
 
 OURS = ("triton", "cuda")
@@ -58,25 +57,31 @@ def cases(scale: Scale, device: torch.device) -> Iterator[Case]:
 
 
 def arguments(case: Case, scale: Scale, device: torch.device) -> dict[str, Any]:
-    n, batch = case.n, max(1, scale.tokens // case.n)
-    given: dict[str, Any] = steps.model_inputs(
-        batch, n, scale.heads, workloads.HEAD_SIZE, workloads.NUM_LABELS, DTYPE
-    )
+    """Query, key and value are stored token by token, as a model's projections leave them."""
+    n, batch, size = case.n, max(1, scale.tokens // case.n), workloads.HEAD_SIZE
+    torch.manual_seed(0)
+    given: dict[str, Any] = {
+        name: torch.randn(batch, n, scale.heads, size, dtype=DTYPE, device=device).transpose(1, 2)
+        for name in ("query", "key", "value")
+    }
+    if case.workload == "dropout":
+        given["dropout_p"] = 0.1
     if case.contender == SDPA:
-        given = {name: given[name] for name in ("query", "key", "value")}
-    elif case.workload in ("tree", "dropout"):
-        given["relations"] = workloads.tree_graph(batch, n)
+        return given
+    for name in ("rel_key", "rel_query", "rel_value"):
+        given[name] = 0.5 * torch.randn(workloads.NUM_LABELS, size, device=device)
+    if case.workload in ("tree", "dropout"):
+        given["relations"] = workloads.tree_graph(batch, n).to(device)
     elif case.workload == "dense":
-        given["relations"] = RelationGraph.from_dense(workloads.dense_labels(batch, n))
+        given["relations"] = RelationGraph.from_dense(workloads.dense_labels(batch, n).to(device))
     else:
-        given["segments"] = torch.arange(n)[None] // scale.segment
+        given["segments"] = torch.arange(n, device=device)[None] // scale.segment
         if case.workload == "far edges":
-            given["relations"] = workloads.far_edges(batch, n, 4 * n)
-    given = {name: x.to(device) for name, x in given.items()}
+            given["relations"] = workloads.far_edges(batch, n, 4 * n).to(device)
     if case.contender == FLEX:
         given["relations"] = given["relations"].to_dense().byte()
         del given["rel_value"]
-    return given | ({"dropout_p": 0.1} if case.workload == "dropout" else {})
+    return given
 
 
 def contender(name: str) -> Callable[..., Tensor]:

@@ -16,10 +16,12 @@ import torch
 from bench import gpu_cases
 from bench.gpu_cases import Case, Scale
 from g2g.diagnostics import steps
-from g2g.ops import relation_attention
+from g2g.ops import RelationGraph
+from g2g_kernels.reference import reference_attention
 
-SECONDS_PER_TIMING = 0.4
+SECONDS_PER_TIMING = 0.25
 ROUNDS = 5
+CHECKED_ROWS = 16
 BFLOAT16_ERROR = 2**-6  # relative, in the norm: two roundings of each side
 
 
@@ -33,9 +35,11 @@ def measure(case: Case, scale: Scale, device: torch.device, *, compile_only: boo
     before = torch.cuda.memory_allocated() if device.type == "cuda" else 0
     attend, inputs = gpu_cases.contender(case.contender), gpu_cases.arguments(case, scale, device)
     forward, training = steps.forward_step(attend, inputs), steps.training_step(attend, inputs)
-    check(case, attend, inputs)
+    if (case.contender, case.workload) != (gpu_cases.SDPA, "dropout"):  # Its mask is its own.
+        check(attend, inputs)
     if case.contender == gpu_cases.FLEX and device.type == "cpu":  # It has no backward there.
         training = forward
+    forward()
     training()
     if compile_only:
         return {}
@@ -43,21 +47,32 @@ def measure(case: Case, scale: Scale, device: torch.device, *, compile_only: boo
     return {"forward": timing(forward, device), "training": timing(training, device), "bytes": memory}
 
 
-def check(case: Case, attend: Callable[..., torch.Tensor], inputs: dict[str, Any]) -> None:
-    """One head's output at full size, against the `torch` back end. The test suite checks the gradients."""
-    if case.contender == gpu_cases.SDPA and "dropout_p" in inputs:  # Its mask is its own.
-        attend(**inputs)
-        return
-    first = inputs | {name: inputs[name][:, :1] for name in ("query", "key", "value")}
-    if "dropout_p" in inputs:  # The mask follows the number of heads.
-        first = inputs
+def check(attend: Callable[..., torch.Tensor], inputs: dict[str, Any]) -> None:
+    """The first rows of the first head against the formula. The test suite checks the gradients."""
+    first = inputs | {name: inputs[name][:1, :1].float() for name in ("query", "key", "value")}
+    first["query"] = first["query"][:, :, :CHECKED_ROWS]
+    labels = first["relations"] = first_labels(inputs.get("relations"), first["key"])
+    if (segments := first.pop("segments", None)) is not None:
+        first["attn_mask"] = (segments[0, :CHECKED_ROWS, None] == segments) | (labels > 0)
     torch.manual_seed(0)
-    expected = relation_attention(**first, backend="torch").float()
+    expected = reference_attention(**first)
     torch.manual_seed(0)
-    got = attend(**inputs)[:, : expected.shape[1]]
+    got = attend(**inputs)[:1, :1, :CHECKED_ROWS]
     error = float((got - expected).norm() / expected.norm())
     if not error < BFLOAT16_ERROR:
         raise ArithmeticError(f"the output's relative error is {error:.2g}")
+
+
+def first_labels(relations: RelationGraph | torch.Tensor | None, key: torch.Tensor) -> torch.Tensor:
+    """[CHECKED_ROWS, Nk], without the whole matrix, which a long document could not hold."""
+    if isinstance(relations, torch.Tensor):
+        return relations[0, :CHECKED_ROWS]
+    labels = torch.zeros(CHECKED_ROWS, key.shape[2], dtype=torch.long, device=key.device)
+    if relations is not None:
+        row, col, label = relations._layout.edges()
+        checked = row < CHECKED_ROWS
+        labels[row[checked], col[checked]] = label[checked]
+    return labels
 
 
 def timing(step: Callable[[], object], device: torch.device) -> dict[str, float]:
