@@ -89,7 +89,7 @@ def contender(name: str) -> Callable[..., Tensor]:
 
 
 def _flash(**inputs: Any) -> Tensor:
-    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION if inputs["query"].is_cuda else SDPBackend.MATH):
         return torch.nn.functional.scaled_dot_product_attention(**inputs)
 
 

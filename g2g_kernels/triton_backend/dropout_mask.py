@@ -1,5 +1,8 @@
 """The hash of g2g_kernels/dropout.py as device functions."""
 
+# Which members of a Problem are None is settled when a kernel is compiled, by its caller.
+# mypy: disable-error-code="union-attr"
+
 import triton
 import triton.language as tl
 

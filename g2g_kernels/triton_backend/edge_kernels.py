@@ -5,26 +5,28 @@ STEP at a time, however they are spread over the lines: a hub costs no more per 
 [LINES, STEP] that holds each edge's coefficient in its own line turns the sums per line into one tl.dot.
 """
 
+# Which members of a Problem are None is settled when a kernel is compiled, by its caller.
+# mypy: disable-error-code="union-attr"
+
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from g2g_kernels.call import Tables
 from g2g_kernels.triton_backend import blocks, cells, dropout_mask, launch, table_sums
 from g2g_kernels.triton_backend.blocks import Place
-from g2g_kernels.triton_backend.problem import Problem, Rows
+from g2g_kernels.triton_backend.problem import Pointer, Problem, Rows
 
 
 class EdgeList(NamedTuple):
     """The fields of `Layout` that `Problem` lacks."""
 
-    row: Tensor | None
-    label: Tensor | None
-    by_col: Tensor | None
-    by_label: Tensor | None
-    label_start: Tensor | None
+    row: Pointer
+    label: Pointer
+    by_col: Pointer
+    by_label: Pointer
+    label_start: Pointer
 
 
 class Run(NamedTuple):

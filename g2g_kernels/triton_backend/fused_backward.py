@@ -47,7 +47,7 @@ def run(
     """`row_mean` holds the edges' share and is completed, or with label tiles is complete already."""
     batch, heads, num_queries, _ = call.query.shape
     tile, key_tile = tiles.choose("queries", call), tiles.choose("keys", call)
-    assert tile.LINES % key_tile.STEP == 0
+    assert tile.LINES % key_tile.STEP == 0  # See RowTerms.lines.
     count = tiles.blocks(num_queries, tile)
     terms = RowTerms._make(
         [*stats.new_empty((4, batch * heads, count, tile.LINES)), tl.constexpr(tile.LINES)]

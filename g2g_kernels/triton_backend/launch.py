@@ -14,6 +14,7 @@ from g2g_kernels.triton_backend.tiles import Tile
 
 VERSION: str = triton.__version__
 INTERPRETED: bool = triton.knobs.runtime.interpret
+MAX_REGISTERS = 255  # The hardware's limit. If none is given, ptxas sets itself a lower one, and spills.
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -38,4 +39,4 @@ def start(kernel: Any, call: Call, tile: Tile, programs: int, *args: Any, **kwar
     kwargs |= problem.sizes(call) | tile._asdict()
     # Kernels compute with infinities on purpose, which the interpreter's NumPy would warn of.
     with np.errstate(all="ignore") if INTERPRETED else torch.cuda.device_of(call.query):
-        kernel[(programs,)](*args, **kwargs, enable_fp_fusion=True)
+        kernel[(programs,)](*args, **kwargs, enable_fp_fusion=True, maxnreg=MAX_REGISTERS)

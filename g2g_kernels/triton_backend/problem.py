@@ -14,6 +14,8 @@ from torch import Tensor
 from g2g_kernels import dropout
 from g2g_kernels.call import Call
 
+Pointer = Any  # a tensor on the host, and its address in a kernel
+
 MIN_DOT_SIZE = 16
 _LEAST_SCALE = 1e-30  # Unscaled scores need a scale that keeps their order, and -inf.
 
@@ -21,7 +23,7 @@ _LEAST_SCALE = 1e-30  # Unscaled scores need a scale that keeps their order, and
 class Rows(NamedTuple):
     """[B, H, N, size], whose last stride is 1."""
 
-    pointer: Tensor
+    pointer: Pointer
     item_stride: int
     head_stride: int
     row_stride: int
@@ -35,7 +37,7 @@ class Pairs(NamedTuple):
     If it is the same for all queries, it is `Vectors` instead, with steps in place of the first two strides.
     """
 
-    pointer: Tensor
+    pointer: Pointer
     item_stride: int
     head_stride: int
     query_stride: int
@@ -46,7 +48,7 @@ class Pairs(NamedTuple):
 class Table(NamedTuple):
     """Contiguous float32 [1 or H, L, size]."""
 
-    pointer: Tensor
+    pointer: Pointer
     is_per_head: tl.constexpr
     size: tl.constexpr
     width: tl.constexpr
@@ -55,7 +57,7 @@ class Table(NamedTuple):
 class Vectors(NamedTuple):
     """Contiguous vectors, of which a head's is number `item * item_step + head * head_step`."""
 
-    pointer: Tensor
+    pointer: Pointer
     item_step: int
     head_step: int
 
@@ -63,15 +65,15 @@ class Vectors(NamedTuple):
 class Adjacency(NamedTuple):
     """The edges of each query, or of each key, in order. See `Layout`."""
 
-    pointer: Tensor  # where each line's edges start, as `Vectors`
+    pointer: Pointer  # where each line's edges start, as `Vectors`
     item_step: int
     head_step: int
-    other: Tensor | None  # an edge's position on the other side
-    holes: Tensor | None
+    other: Pointer  # an edge's position on the other side
+    holes: Pointer
 
 
 class Dropout(NamedTuple):
-    seed: Tensor
+    seed: Pointer
     threshold: int
     keep_scale: float
 

@@ -1,6 +1,6 @@
-"""Tile sizes, from a table: autotuning would compile, and wait for the device, in the middle of training.
+"""Tile sizes, from tables: autotuning would compile, and wait for the device, in the middle of training.
 
-The entries were chosen from the compiler's reports of registers and shared memory.
+The half-precision entries up to head size 128 are the largest found to spill no registers.
 """
 
 import functools
@@ -15,46 +15,51 @@ from g2g_kernels.triton_backend.problem import tile_width
 Pass = Literal["forward", "queries", "keys", "edges"]
 
 SMALLEST_SHARED_MEMORY = 99 * 1024  # what a block can have on sm_86, sm_89 and sm_120
-LARGE_SHARED_MEMORY = 163 * 1024  # on an A100; an H100 has more
+HOPPER_SHARED_MEMORY = 227 * 1024  # Such GPUs also multiply straight from it, which frees registers.
 
 
 class Tile(NamedTuple):
     """The fields are launch arguments."""
 
     LINES: int  # that a program owns
-    STEP: int  # positions or edges per iteration; at most layout.HOLE_BITS
+    STEP: int  # edges, or at most layout.HOLE_BITS positions, per iteration
     num_warps: int
     num_stages: int
 
 
-# By the largest head size served.
-_HALF: dict[Pass, dict[int, Tile]] = {
-    "forward": {64: Tile(128, 64, 4, 3), 128: Tile(128, 32, 8, 3), 256: Tile(64, 32, 4, 2)},
-    "queries": {64: Tile(64, 64, 4, 3), 128: Tile(64, 32, 4, 2), 256: Tile(32, 16, 4, 2)},
-    "keys": {64: Tile(64, 64, 4, 3), 128: Tile(64, 16, 4, 2), 256: Tile(32, 16, 4, 2)},
-    "edges": {64: Tile(16, 32, 4, 1), 128: Tile(16, 16, 4, 1), 256: Tile(16, 16, 8, 1)},
+class Tiles(NamedTuple):
+    forward: Tile
+    queries: Tile
+    keys: Tile
+
+
+# Each table is by the largest head size served.
+_EDGES = {64: Tile(16, 32, 4, 1), 128: Tile(16, 16, 4, 1), 256: Tile(16, 16, 8, 1)}
+_FLOAT32 = {
+    32: Tiles(Tile(64, 32, 8, 2), Tile(64, 32, 8, 2), Tile(64, 32, 8, 2)),
+    64: Tiles(Tile(32, 32, 8, 2), Tile(32, 32, 8, 2), Tile(32, 32, 8, 2)),
+    128: Tiles(Tile(32, 16, 8, 2), Tile(32, 16, 8, 2), Tile(32, 16, 8, 2)),
+    256: Tiles(Tile(16, 16, 8, 1), Tile(16, 16, 8, 1), Tile(16, 16, 8, 1)),
 }
-_HALF_WITH_LARGE_MEMORY: dict[Pass, dict[int, Tile]] = _HALF | {
-    "forward": _HALF["forward"] | {128: Tile(128, 64, 8, 3)},
-    "queries": _HALF["queries"] | {128: Tile(128, 32, 8, 3)},
-    "keys": _HALF["keys"] | {128: Tile(128, 16, 8, 3)},
+_HALF = {
+    64: Tiles(Tile(128, 32, 4, 3), Tile(64, 32, 4, 3), Tile(64, 16, 4, 3)),
+    128: Tiles(Tile(128, 16, 8, 3), Tile(32, 32, 4, 2), Tile(32, 32, 4, 2)),
+    256: Tiles(Tile(64, 32, 4, 2), Tile(32, 16, 4, 2), Tile(32, 16, 4, 2)),
 }
-# A number per pair, label or mask, needs a 64-bit address per cell of the tile.
-_HALF_PER_PAIR: dict[Pass, dict[int, Tile]] = _HALF | {
-    "forward": {64: Tile(64, 32, 4, 2), 128: Tile(64, 32, 4, 2), 256: Tile(32, 16, 4, 2)},
-    "queries": {64: Tile(64, 32, 4, 2), 128: Tile(64, 16, 4, 2), 256: Tile(32, 16, 4, 2)},
-    "keys": {64: Tile(64, 32, 4, 2), 128: Tile(64, 16, 4, 2), 256: Tile(32, 16, 4, 2)},
+_HOPPER = _HALF | {
+    64: Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(64, 32, 4, 3)),
+    128: Tiles(Tile(128, 64, 8, 3), Tile(64, 32, 8, 2), Tile(64, 32, 8, 2)),
 }
-_SINGLE_FUSED = {
-    32: Tile(64, 32, 8, 2),
-    64: Tile(32, 32, 8, 2),
-    128: Tile(32, 16, 8, 2),
-    256: Tile(16, 16, 8, 1),
+# With no dropout, mask, window, segments or shared key heads to keep track of.
+_HOPPER_BARE = _HALF | {
+    64: Tiles(Tile(128, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 3)),
+    128: Tiles(Tile(128, 64, 8, 3), Tile(128, 32, 8, 3), Tile(128, 32, 8, 3)),
 }
-_SINGLE: dict[Pass, dict[int, Tile]] = _HALF | {
-    "forward": _SINGLE_FUSED,
-    "queries": _SINGLE_FUSED,
-    "keys": _SINGLE_FUSED,
+# A label or a mask value per pair takes a 64-bit address for each cell of the tile.
+_PER_PAIR = {
+    64: Tiles(Tile(64, 32, 4, 1), Tile(64, 16, 4, 1), Tile(32, 16, 4, 1)),
+    128: Tiles(Tile(32, 32, 8, 1), Tile(16, 32, 8, 1), Tile(16, 32, 8, 1)),
+    256: Tiles(Tile(16, 32, 8, 1), Tile(16, 32, 8, 1), Tile(16, 16, 8, 1)),
 }
 
 
@@ -65,21 +70,30 @@ def choose(name: Pass, call: Call) -> Tile:
 
 
 def for_gpu(name: Pass, call: Call, shared_bytes: int) -> Tile:
-    has_matrix = call.graph is not None and call.graph.matrix is not None
-    if call.query.dtype == torch.float32:
-        table = _SINGLE
-    elif has_matrix or (call.mask is not None and call.mask.shape[2] > 1):
-        table = _HALF_PER_PAIR
-    else:
-        table = _HALF_WITH_LARGE_MEMORY if shared_bytes >= LARGE_SHARED_MEMORY else _HALF
     width = tile_width(max(call.query.shape[3], call.value.shape[3]))
-    return next(tile for largest, tile in table[name].items() if width <= largest)
+    if name == "edges":
+        return next(tile for largest, tile in _EDGES.items() if width <= largest)
+    table = _table(call, shared_bytes)
+    return next(getattr(tiles, name) for largest, tiles in table.items() if width <= largest)
+
+
+def _table(call: Call, shared_bytes: int) -> dict[int, Tiles]:
+    if call.query.dtype == torch.float32:
+        return _FLOAT32
+    has_matrix = call.graph is not None and call.graph.matrix is not None
+    if has_matrix or (call.mask is not None and call.mask.shape[2] > 1):
+        return _PER_PAIR
+    if shared_bytes < HOPPER_SHARED_MEMORY:
+        return _HALF
+    shares_keys = call.key.shape[1] < call.query.shape[1]
+    is_bare = call.seed is None and call.mask is None and not call.is_local and not shares_keys
+    return _HOPPER_BARE if is_bare else _HOPPER
 
 
 @functools.cache
 def shared_memory(device: torch.device) -> int:
     """Bytes that one block can have."""
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    return triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
 
 
 def blocks(length: int, tile: Tile) -> int:

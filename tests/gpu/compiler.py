@@ -34,6 +34,7 @@ _EVERYTHING = {"heads": 4, "kv_heads": 2, "dropout_p": 0.1, **_LOCAL}
 OPTIONS = {
     "plain": {"density": None, "tables": ()},
     "tree": {"tables": THREE_TABLES},
+    "causal": {"tables": ALL_TABLES, "per_head": ALL_TABLES, "is_causal": True},
     "training": {"tables": THREE_TABLES, "attn_mask": _PADDING, "dropout_p": 0.1},
     "everything": {"tables": ALL_TABLES, "attn_mask": _PADDING.float().log(), **_EVERYTHING},
     "pair_mask": {"tables": ALL_TABLES, "attn_mask": torch.zeros(N, N), **_EVERYTHING},
