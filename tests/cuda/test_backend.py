@@ -66,7 +66,7 @@ def test_a_module_that_is_built_but_broken_says_how(machine):
 def test_on_a_gpu_that_was_not_built_for_auto_takes_triton_and_the_cure_is_named(machine):
     host.shim().shim_set_kernel_image(False)
     assert choose("auto") == "triton"
-    with pytest.raises(RuntimeError, match=r"no kernel image .* TORCH_CUDA_ARCH_LIST=8\.9 pip"):
+    with pytest.raises(RuntimeError, match=r"no kernel image .*TORCH_CUDA_ARCH_LIST=8\.9 pip"):
         choose("cuda")
 
 
@@ -105,7 +105,7 @@ def test_kernels_go_to_the_current_stream_of_the_tensors_device(monkeypatch):
     assert launches_on == {cpu: len(LAUNCHES)}
 
 
-@pytest.mark.parametrize("index, action", enumerate(LAUNCHES))
+@pytest.mark.parametrize("index, action", list(enumerate(LAUNCHES)))
 def test_every_launch_is_checked(index, action):
     host.shim().shim_fail_after(index)
     with pytest.raises(RuntimeError, match=f"CUDA failed to {action}: unspecified launch failure"):
