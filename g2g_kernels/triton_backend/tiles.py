@@ -1,6 +1,6 @@
 """Tile sizes, from tables: autotuning would compile, and wait for the device, in the middle of training.
 
-The half-precision entries up to head size 128 are the largest found to spill no registers.
+The half-precision entries up to head size 128 were chosen to spill no registers.
 """
 
 import functools
@@ -58,7 +58,7 @@ _HOPPER_BARE = _HALF | {
 # A label or a mask value per pair takes a 64-bit address for each cell of the tile.
 _PER_PAIR = {
     64: Tiles(Tile(64, 32, 4, 1), Tile(64, 16, 4, 1), Tile(32, 16, 4, 1)),
-    128: Tiles(Tile(32, 32, 8, 1), Tile(16, 32, 8, 1), Tile(16, 32, 8, 1)),
+    128: Tiles(Tile(32, 32, 8, 1), Tile(16, 32, 8, 1), Tile(16, 16, 8, 1)),
     256: Tiles(Tile(16, 32, 8, 1), Tile(16, 32, 8, 1), Tile(16, 16, 8, 1)),
 }
 

@@ -1,0 +1,73 @@
+"""What the compiler makes of the kernels that the launcher chooses. Needs no GPU."""
+
+import itertools
+
+import pytest
+
+from g2g_kernels.layout import HOLE_BITS
+from g2g_kernels.triton_backend import tiles
+from tests.gpu import compiler
+
+NO_PRODUCTS = "edge_kernels.weigh"
+WITH_ATOMICS = {
+    "label_tiles.weigh",
+    "fused_backward.differentiate_queries",
+    "fused_backward.differentiate_keys",
+}
+
+# Every table of tiles.py. The whole grid is among the slow tests.
+SAMPLE = {
+    "half": ["bfloat16-64-tree", "bfloat16-64-training", "float16-128-everything", "bfloat16-256-training"],
+    "per_pair": ["float16-64-dense", "bfloat16-128-dense_everything", "bfloat16-256-dense"],
+    "single": ["float32-26-tree", "tf32-128-plain", "float32-256-plain"],
+}
+
+
+def assert_fit(names):
+    for name, kernels in compiler.in_subprocess(compiler.reports, names).items():
+        gpu, dtype, size, options = name.split("-")
+        assert len(kernels) >= 3
+        for kernel in kernels:
+            where = name, kernel
+            operand = {"bfloat16": "bf16", "float16": "f16", "tf32": "tf32"}.get(dtype)
+            operands = {product.split(".")[1] for product in kernel["tensor_cores"]}
+            assert operands == ({operand} if operand and kernel["kernel"] != NO_PRODUCTS else set()), where
+            assert kernel["shared"] <= compiler.GPUS[gpu][1], where
+            assert not kernel["atomics"] or ("dense" in options and kernel["kernel"] in WITH_ATOMICS), where
+            if dtype.endswith("16") and size in ("64", "128"):
+                assert kernel["spilled"] == 0, where
+                if kernel["kernel"].startswith("fused") and options in ("plain", "tree", "training"):
+                    assert kernel["prefetches"], where
+                    assert kernel["tensor_cores"] == [f"{'wgmma' if gpu == 'sm_90' else 'mma'}.{operand}"], (
+                        where
+                    )
+
+
+@pytest.mark.parametrize("gpu", compiler.GPUS)
+@pytest.mark.parametrize("family", SAMPLE)
+def test_kernels_use_tensor_cores_fit_shared_memory_and_do_not_spill(gpu, family):
+    assert_fit([f"{gpu}-{name}" for name in SAMPLE[family]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu", compiler.GPUS)
+@pytest.mark.parametrize("options", compiler.OPTIONS)
+def test_every_dtype_and_head_size_compiles_as_well(gpu, options):
+    grid = itertools.product(["bfloat16", "float16", "float32", "tf32"], [32, 64, 128, 256])
+    assert_fit([f"{gpu}-{dtype}-{size}-{options}" for dtype, size in grid])
+
+
+@pytest.mark.parametrize("table", ["_FLOAT32", "_HALF", "_HOPPER", "_HOPPER_BARE", "_PER_PAIR"])
+def test_steps_divide_a_word_of_holes_and_a_block_of_row_terms(table):
+    for entry in getattr(tiles, table).values():
+        assert all(HOLE_BITS % tile.STEP == 0 for tile in entry)
+        assert entry.queries.LINES % entry.keys.STEP == 0
+
+
+def test_new_lengths_graphs_and_label_counts_compile_nothing_new():
+    variants = compiler.in_subprocess(compiler.count_variants, ["tree", "training", "dense"])
+    assert len(variants["tree"]) == len(variants["training"]) == 8
+    assert set(variants["tree"].values()) == set(variants["training"].values()) == {1}
+    # A label matrix's rows, or only its items, or neither start at multiples of 16 bytes.
+    assert variants["dense"].pop("label_tiles.weigh") <= 2 * 3  # It has a forward and a backward form.
+    assert max(variants["dense"].values()) <= 3
