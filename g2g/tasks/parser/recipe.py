@@ -18,7 +18,7 @@ BEST_BY = "las"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(epochs=8, learning_rate=3e-4, passes=4, terms=["key", "query", "value"])
+    parser.set_defaults(epochs=6, learning_rate=3e-4, passes=4, terms=["key", "query", "value"])
     group = parser.add_argument_group("parser")
     group.add_argument("--tags", action="store_true", help="read UPOS tags; prediction then needs them too")
     group.add_argument("--start-parser", metavar="DIR", help="refine this parser's trees; it is saved inside")
