@@ -20,7 +20,7 @@ def describe() -> str:
 def why_not(device: torch.device, dtype: torch.dtype, head_size: int) -> str | None:
     if device.type != "cuda":
         return f"it takes CUDA tensors, and these are on {device}"
-    return _why_not_built() or _why_not_on(device) or triton_backend.why_not(device, dtype, head_size)
+    return _why_not_built() or triton_backend.why_not(device, dtype, head_size) or _why_not_on(device)
 
 
 def forward(call: Call, out: Tensor, stats: Tensor) -> None:

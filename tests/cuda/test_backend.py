@@ -82,6 +82,14 @@ def test_it_needs_all_that_the_fused_pass_needs(machine, monkeypatch):
         choose("cuda")
 
 
+def test_a_gpu_that_is_too_old_is_not_told_to_rebuild(machine, monkeypatch):
+    host.shim().shim_set_kernel_image(False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    monkeypatch.setattr(triton_backend, "why_not", lambda *_: "it needs compute capability 8.0")
+    with pytest.raises(RuntimeError, match="it needs compute capability 8"):
+        choose("cuda")
+
+
 def test_cpu_tensors_are_refused():
     with pytest.raises(RuntimeError, match="it takes CUDA tensors, and these are on cpu"):
         relation_attention(**random_problem(), backend="cuda")
