@@ -35,6 +35,11 @@ def fold(p: Problem, at: Place, q: tl.tensor, labels: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def bias_of(p: Problem, at: Place, labels: tl.tensor) -> tl.tensor:
+    return tl.load(p.rel_bias.pointer + at.head * p.rel_bias.is_per_head * at.num_labels + labels)
+
+
+@triton.jit
 def labels_of(p: Problem, at: Place, i: tl.tensor, j: tl.tensor) -> tl.tensor:
     labels = 0
     if p.labels is not None:
@@ -66,6 +71,8 @@ def scores(
         if p.near is not None:
             first, last = near_range(p, at, i)
             score = tl.where((labels != 0) | (j >= first) & (j < last), score, -float("inf"))
+    elif p.rel_bias is not None:
+        score += bias_of(p, at, 0)
     if p.mask is not None:
         mask = load_pairs(p.mask, at, i, j, (i < at.num_queries) & (j < at.num_keys))
         score = tl.where(shows(mask), score + addend(mask), -float("inf"))

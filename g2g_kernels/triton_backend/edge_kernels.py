@@ -289,8 +289,7 @@ def _scores(p: Problem, at: Place, i: tl.tensor, j: tl.tensor, label: tl.tensor,
         terms += q * (blocks.table_rows(p.rel_key, at, label[:, None]) - blocks.table_rows(p.rel_key, at, 0))
     score = tl.sum(terms, 1) * p.scale
     if p.rel_bias is not None:
-        biases = p.rel_bias.pointer + at.head * p.rel_bias.is_per_head * at.num_labels
-        score += tl.load(biases + label) - tl.load(biases)
+        score += cells.bias_of(p, at, label)
     if p.mask is not None:
         score += cells.addend(mask)
     return score, visible

@@ -156,7 +156,10 @@ def for_tiles(call: Call) -> Problem:
         live=None if live is None else _per_key(call, live),
         mask=problem.mask if call.mask is not None and (adds_mask or call.mask.shape[2] > 1) else None,
         natural_units=tl.constexpr(
-            adds_mask or call.query.dtype == torch.float32 or not call.scale > _LEAST_SCALE
+            adds_mask
+            or call.tables.bias is not None
+            or call.query.dtype == torch.float32
+            or not call.scale > _LEAST_SCALE
         ),
     )
 

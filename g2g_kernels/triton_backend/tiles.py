@@ -34,7 +34,7 @@ class Tiles(NamedTuple):
 
 
 # Each table is by the largest head size served.
-_EDGES = {64: Tile(16, 32, 4, 1), 128: Tile(16, 16, 4, 1), 256: Tile(16, 16, 8, 1)}
+_EDGES = {64: Tile(16, 32, 4, 1), 256: Tile(16, 16, 8, 1)}
 _FLOAT32 = {
     32: Tiles(Tile(64, 32, 8, 2), Tile(64, 32, 8, 2), Tile(64, 32, 8, 2)),
     64: Tiles(Tile(32, 32, 8, 2), Tile(32, 32, 8, 2), Tile(32, 32, 8, 2)),
@@ -48,7 +48,7 @@ _HALF = {
 }
 _HOPPER = _HALF | {
     64: Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(64, 32, 4, 3)),
-    128: Tiles(Tile(128, 64, 8, 3), Tile(64, 32, 8, 2), Tile(64, 32, 8, 2)),
+    128: Tiles(Tile(128, 64, 8, 3), Tile(64, 32, 8, 2), Tile(64, 16, 8, 2)),
 }
 # With no dropout, mask, window, segments or shared key heads to keep track of.
 _HOPPER_BARE = _HALF | {
