@@ -5,11 +5,11 @@ edge e = (i, j, r), near or far. For batch item b and head h, with k and v from 
 with absent tables left out:
 
     folded[e] = q[i] * gate[r] + rel_query[r]
-    score[e]  = scale * (folded[e] . k[j] + q[i] . (rel_key[r] - rel_key[0])) + bias[r] - bias[0] + mask[i, j]
+    score[e]  = scale * (folded[e] . k[j] + q[i] . (rel_key[r] - rel_key[0]))  + bias[r] + mask[i, j]
     kept[e]   = dropout.keep_scale(p) if dropout.keep(seed, b * H + h, i, j, p) else 0;  1 without dropout
 
-Label 0's term is constant along a row, so the fused pass omits it and the edges subtract it. Softmax ignores
-the shift, which therefore has no gradient.
+Label 0's key term is constant along a row, so the fused pass omits it and the edges subtract it. Softmax
+ignores the shift, which therefore has no gradient. Its bias is not shifted: it may be -1e9 or -inf.
 
 An edge is hidden if `is_causal` and j > i, or if the mask is False or -inf there. A hidden edge adds nothing,
 and its k[j] and v[j] may hold NaN. `window` and `segments` hide no edge.

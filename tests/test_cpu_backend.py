@@ -156,34 +156,6 @@ def test_a_traced_call_refuses_tensors_that_are_too_small(name, dim):
         traced(problem[name].narrow(dim, 0, 2))
 
 
-@pytest.mark.parametrize("layout", ["edge_list", "matrix"])
-@pytest.mark.parametrize("bias", [-1e4, -1e9, torch.finfo(torch.float32).min, -torch.inf])
-def test_a_very_negative_bias_for_label_zero_confines_attention_to_the_edges(layout, bias):
-    problem = random_problem(density=0.1, tables=("key", "query", "value", "bias"))
-    problem["relations"].diagonal(dim1=1, dim2=2).fill_(1)
-    problem["rel_bias"][0] = bias
-    CPU.check(in_layout(problem, layout))
-
-
-@pytest.mark.parametrize("layout", ["edge_list", "matrix"])
-def test_a_row_without_edges_sees_nothing_when_label_zero_is_forbidden(layout):
-    problem = random_problem(tables=("value", "bias"))
-    problem["relations"][:, 3] = 0
-    problem["rel_bias"][0] = -torch.inf
-    results = CPU.run(in_layout(problem, layout))
-    assert not results["out"][:, :, 3].any()
-    assert all(result.isfinite().all() for result in results.values())
-
-
-@pytest.mark.parametrize("backend", ["cpu", "torch"])
-def test_nan_in_a_query_that_sees_nothing_stays_there(backend):
-    is_real = torch.arange(37) < 30
-    problem, target = random_problem(attn_mask=is_real[:, None] & is_real), Target(backend, backend)
-    clean = target.run(problem)
-    problem["query"][:, :, ~is_real] = torch.nan
-    assert_same(target.run(problem), clean)
-
-
 def test_it_refuses_what_it_cannot_run():
     with pytest.raises(RuntimeError, match=r'backend="cpu" cannot run this call: .* not float64'):
         CPU.attend(**random_problem(dtype=torch.float64))

@@ -67,9 +67,6 @@ class RowEdges {
     const auto row_of = [&](const Table& table, int label) {
       return F::read_table(table, line_.place, label);
     };
-    const auto bias_of = [&](int label) {
-      return __ldg(address_of<float>(tables.bias, line_.place.clamped(1), label));
-    };
     // The query comes from the cache for each edge: rows have few edges, and registers are scarce.
     const Slice query = F::read(p_.query, line_.place, line_.index);
     const Slice key = F::read(p_.key, key_place_, edge.col);
@@ -79,7 +76,8 @@ class RowEdges {
     float dot = add_dot(0.f, tables.gate.data ? query * row_of(tables.gate, edge.label) : query, key);
     if (tables.query.data) dot = add_dot(dot, row_of(tables.query, edge.label), key);
     if (tables.key.data) dot = add_dot(dot, query, row_of(tables.key, edge.label) - row_of(tables.key, 0));
-    const float bias = tables.bias.data ? bias_of(edge.label) - bias_of(0) : 0.f;
+    const float bias =
+        tables.bias.data ? __ldg(address_of<float>(tables.bias, line_.place.clamped(1), edge.label)) : 0.f;
     const float score = fmaf(p_.scale, team_sum(dot, p_.query.width), bias) + mask;
     const bool is_hidden = mask == -INFINITY || (p_.is_causal && edge.col > line_.index);
 

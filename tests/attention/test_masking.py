@@ -71,3 +71,28 @@ def test_empty_inputs(target, sizes):
     for name in accuracy.DIFFERENTIABLE:
         assert results[name].shape == problem[name].shape
     assert not any(result.any() for result in results.values())
+
+
+@pytest.mark.parametrize("bias", [-1e4, -1e9, torch.finfo(torch.float32).min, -torch.inf])
+def test_a_very_negative_bias_for_label_zero_confines_attention_to_the_edges(target, layout, bias):
+    problem = target.problem(density=0.1, tables=("key", "query", "value", "bias"))
+    problem["relations"].diagonal(dim1=1, dim2=2).fill_(1)
+    problem["rel_bias"][0] = bias
+    target.check(in_layout(problem, layout))
+
+
+def test_a_row_without_edges_sees_nothing_when_label_zero_is_forbidden(target, layout):
+    problem = target.problem(tables=("value", "bias"))
+    problem["relations"][:, 3] = 0
+    problem["rel_bias"][0] = -torch.inf
+    results = target.run(in_layout(problem, layout))
+    assert not results["out"][:, :, 3].any()
+    assert all(result.isfinite().all() for result in results.values())
+
+
+def test_nan_in_a_query_that_sees_nothing_stays_there(target):
+    is_real = torch.arange(37) < 30
+    problem = target.problem(attn_mask=is_real[:, None] & is_real)
+    clean = target.run(problem)
+    problem["query"][:, :, ~is_real] = torch.nan
+    assert_same(target.run(problem), clean)
