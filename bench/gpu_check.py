@@ -16,7 +16,6 @@ import sys
 import time
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import torch
 
@@ -24,6 +23,7 @@ ROOT = Path(__file__).parents[1]
 # Seconds from the start. A stage that ends early leaves its time to the next.
 DEADLINES = {"build": 100, "tests": 330, "benchmarks": 400, "cuda": 465}
 MAX_PROCESSES = 16
+PYTEST = [sys.executable, "-m", "pytest", "-p", "bench.gpu_plugin", "-v", "--tb=short"]
 GPU_TESTS = ["tests/attention", "tests/gpu", "tests/cuda", "--gpu-only"]
 REHEARSED_TESTS = ["tests/attention", "-k", "interpreted and test_label_counts"]
 
@@ -83,30 +83,23 @@ def build(stages: Stages, cores: int) -> None:
 
 
 def test(stages: Stages, cores: int, selection: list[str]) -> dict[str, Any]:
-    reports = [stages.folder / f"tests-{index}.xml" for index in range(cores)]
-    pytest = [sys.executable, "-m", "pytest", "-v", "--tb=short", *selection]
-    commands = [[*pytest, f"--shard={i}/{cores}", f"--junitxml={path}"] for i, path in enumerate(reports)]
+    commands = [[*PYTEST, *selection, f"--shard={i}/{cores}"] for i in range(cores)]
     compilers = max(1, cores // 4)
     warm_up = [
         [sys.executable, "-m", "bench.gpu_speed", f"--compile={i}/{compilers}"] for i in range(compilers)
     ]
-    stages.run("tests", commands, warm_up)
-    return summarise(reports)
+    return summarise(stages.run("tests", commands, warm_up))
 
 
-def summarise(reports: list[Path]) -> dict[str, Any]:
-    cases = [case for path in reports if path.exists() for case in ElementTree.parse(path).iter("testcase")]
-    failed = {
-        case.get("name"): problem.get("message", "")[:500]
-        for case in cases
-        for problem in (*case.iter("failure"), *case.iter("error"))
-    }
-    skipped = sum(case.find("skipped") is not None for case in cases)
+def summarise(outputs: list[str]) -> dict[str, Any]:
+    """Of what gpu_plugin.py printed in each process."""
+    lines = [line for output in outputs for line in json_lines(output)]
+    outcomes = list({line["test"]: line["outcome"] for line in lines if "test" in line}.values())
     return {
-        "passed": len(cases) - len(failed) - skipped,
-        "skipped": skipped,
-        "failed": failed,
-        "unfinished_shards": sum(not path.exists() for path in reports),
+        "passed": outcomes.count("passed"),
+        "skipped": outcomes.count("skipped"),
+        "failed": {line["test"]: line["details"] for line in lines if line.get("outcome") == "failed"},
+        "unfinished_shards": len(outputs) - sum("finished" in line for line in lines),
     }
 
 
@@ -154,7 +147,8 @@ def main() -> int:
     options.results.parent.mkdir(parents=True, exist_ok=True)
     options.results.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
     errors = [row for row in rows if "error" in row]
-    print(tests, *errors, f"Results are in {options.results}.", sep="\n")
+    counts = tests | {"failed": len(tests["failed"])}
+    print(*tests["failed"], counts, *errors, f"Results are in {options.results}.", sep="\n")
     return int(bool(errors) or any(record["status"] != "passed" for record in stages.records.values()))
 
 

@@ -27,11 +27,19 @@ def test_a_stage_past_its_deadline_is_ended(tmp_path, monkeypatch):
     assert stages.records["tests"]["status"] == "out of time"
 
 
-def test_failures_and_unfinished_shards_are_counted(tmp_path):
-    cases = '<testcase name="a"/><testcase name="b"><failure message="no"/></testcase>'
-    (tmp_path / "0.xml").write_text(f"<testsuite>{cases}</testsuite>")
-    summary = gpu_check.summarise([tmp_path / "0.xml", tmp_path / "1.xml"])
-    assert summary == {"passed": 1, "skipped": 0, "failed": {"b": "no"}, "unfinished_shards": 1}
+def test_a_killed_shard_keeps_its_results_and_their_reasons(tmp_path):
+    (tmp_path / "test_made_up.py").write_text(
+        "import os, pytest\n"
+        "def test_a(): pass\n"
+        "def test_b(): raise ValueError('the reason')\n"
+        "def test_c(): pytest.skip()\n"
+        "def test_d(): os.kill(os.getpid(), 9)\n"
+    )
+    whole = [*gpu_check.PYTEST, str(tmp_path)]
+    summary = gpu_check.summarise(gpu_check.Stages(tmp_path).run("tests", [whole, [*whole, "-k", "test_a"]]))
+    ((name, details),) = summary.pop("failed").items()
+    assert name.endswith("test_b") and "ValueError: the reason" in details
+    assert summary == {"passed": 1, "skipped": 1, "unfinished_shards": 1}
 
 
 def test_the_report_shows_the_worst_case_and_what_was_not_measured():
