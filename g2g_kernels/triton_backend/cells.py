@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from g2g_kernels.triton_backend.blocks import Place, load_pairs, table_rows
-from g2g_kernels.triton_backend.problem import Problem
+from g2g_kernels.triton_backend.problem import Problem, Table
 from g2g_kernels.triton_backend.sweep import near_range
 
 LOG2_E = tl.constexpr(math.log2(math.e))
@@ -35,8 +35,8 @@ def fold(p: Problem, at: Place, q: tl.tensor, labels: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def bias_of(p: Problem, at: Place, labels: tl.tensor) -> tl.tensor:
-    return tl.load(p.rel_bias.pointer + at.head * p.rel_bias.is_per_head * at.num_labels + labels)
+def bias_of(table: Table, at: Place, labels: tl.tensor) -> tl.tensor:
+    return tl.load(table.pointer + at.head * table.is_per_head * at.num_labels + labels)
 
 
 @triton.jit
@@ -72,7 +72,7 @@ def scores(
             first, last = near_range(p, at, i)
             score = tl.where((labels != 0) | (j >= first) & (j < last), score, -float("inf"))
     elif p.rel_bias is not None:
-        score += bias_of(p, at, 0)
+        score += bias_of(p.rel_bias, at, 0)
     if p.mask is not None:
         mask = load_pairs(p.mask, at, i, j, (i < at.num_queries) & (j < at.num_keys))
         score = tl.where(shows(mask), score + addend(mask), -float("inf"))

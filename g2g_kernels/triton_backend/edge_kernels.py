@@ -289,7 +289,7 @@ def _scores(p: Problem, at: Place, i: tl.tensor, j: tl.tensor, label: tl.tensor,
         terms += q * (blocks.table_rows(p.rel_key, at, label[:, None]) - blocks.table_rows(p.rel_key, at, 0))
     score = tl.sum(terms, 1) * p.scale
     if p.rel_bias is not None:
-        score += cells.bias_of(p, at, label)
+        score += cells.bias_of(p.rel_bias, at, label)
     if p.mask is not None:
         score += cells.addend(mask)
     return score, visible
