@@ -30,7 +30,7 @@ def test_demo_shows_agreement_and_every_alternative(capsys, monkeypatch):
     assert main(["demo"]) == 0
     shown = capsys.readouterr().out
     assert shown.count(" ok") == 7
-    assert all(name in shown for name in ("Back end cpu", "SDPA", "gather/scatter", "n x n x d", "pass 2"))
+    assert all(name in shown for name in ("Back end cpu", "SDPA", "gather/scatter", "n x n x d", "pass 1"))
 
 
 def test_info_lists_back_ends_and_instruction_sets(capsys):

@@ -42,7 +42,9 @@ def train(options: argparse.Namespace) -> None:
     model.make_items(dev_inputs)  # Bad development data stops the run now, not after an epoch.
 
     def score() -> dict[str, float]:
-        return recipe.score(gold_dev, list(model.predict_many(dev_inputs, precision=options.precision)))
+        return recipe.score(
+            model, gold_dev, list(model.predict_many(dev_inputs, precision=options.precision))
+        )
 
     report = Report(quiet=options.quiet or arguments.process_index > 0)
     trainer = RefinementTrainer(

@@ -3,7 +3,6 @@
 import itertools
 import random
 import tempfile
-from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -13,7 +12,7 @@ from g2g import cli
 from g2g.cli.demo import sample
 from g2g.diagnostics.tiny import save_tiny_encoder
 from g2g.formats import files
-from g2g.formats.document import Document, Sentence, Word
+from g2g.formats.document import Document, Sentence, Word, copy_document
 from g2g.formats.trees import tree_of
 from g2g.loading import load
 
@@ -21,26 +20,23 @@ _REMIXES, _EPOCHS = 200, 4
 
 
 def show(console: Console) -> None:
-    console.print(f"\nTraining a tiny refining parser on {_REMIXES} remixes of the sample's sentences:\n")
+    console.print(f"\nTraining a tiny parser to repair damaged trees, on {_REMIXES} remixes of the sample:\n")
     logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory() as name:
-        encoder, train, dev, out = (
-            str(Path(name, x)) for x in ("encoder", "train.conllu", "dev.conllu", "out")
-        )
-        save_tiny_encoder(encoder, [word.form for word in sample.WORDS])
-        unseen = _remixes(50, seed=1)
-        files.write([_remixes(_REMIXES, seed=0)], train)
-        files.write([unseen], dev)
-        flags = f"--epochs {_EPOCHS} --batch-tokens 128 --learning-rate 1e-3 --training-passes 3 --device cpu"
-        paths = ["--train", train, "--dev", dev, "--encoder", encoder, "--out", out]
-        if cli.main(["train", "parser", *paths, *flags.split()]):
+    train, unseen = _remixes(_REMIXES, seed=0), _remixes(50, seed=1)
+    corpora = {"train": train, "dev": unseen, "start-train": _damaged(train), "start-dev": _damaged(unseen)}
+    with tempfile.TemporaryDirectory() as folder:
+        save_tiny_encoder(f"{folder}/encoder", [word.form for word in sample.WORDS])
+        flags = ["--encoder", f"{folder}/encoder", "--out", f"{folder}/parser", "--epochs", str(_EPOCHS)]
+        for name, document in corpora.items():
+            files.write([document], f"{folder}/{name}.conllu")
+            flags += [f"--{name}", f"{folder}/{name}.conllu"]
+        if cli.main(
+            ["train", "parser", *flags, "--batch-tokens=128", "--learning-rate=1e-3", "--device=cpu"]
+        ):
             raise ValueError("the tiny parser could not be trained")
-        parsed = load(out).predict(unseen)
-    gold, sentence = max(
-        zip(unseen.sentences, parsed.sentences, strict=True), key=lambda pair: _changes(pair[1])
-    )
-    console.print("\nThe unseen remix that changed most (*). Each pass reads the tree before it.\n")
-    console.print(_passes(gold, sentence))
+        parsed = load(f"{folder}/parser").predict(corpora["start-dev"])
+    console.print("\nAn unseen remix. Each pass reads the tree before it, and * marks a change.\n")
+    console.print(_passes(unseen.sentences[0], parsed.sentences[0]))
 
 
 def _remixes(count: int, seed: int) -> Document:
@@ -64,14 +60,21 @@ def _remixes(count: int, seed: int) -> Document:
     return Document([remix() for _ in range(count)])
 
 
-def _changes(sentence: Sentence) -> int:
-    return sum(len(tree.changed_from(before)) for before, tree in itertools.pairwise(sentence.history))
+def _damaged(document: Document) -> Document:
+    """With a random head and relation for about one word in three."""
+    rng, damaged = random.Random(0), copy_document(document)
+    for sentence in damaged.sentences:
+        for number, word in enumerate(sentence.words, 1):
+            if rng.random() < 1 / 3:
+                word.head = rng.choice([head for head in range(len(sentence.words) + 1) if head != number])
+                word.deprel = rng.choice(sample.WORDS).deprel
+    return damaged
 
 
 def _passes(gold: Sentence, sentence: Sentence) -> Table:
     history = sentence.history
     marks = [[], *(tree.changed_from(before) for before, tree in itertools.pairwise(history)), []]
-    table = Table("word", *(f"pass {number + 1}" for number in range(len(history))), "gold", box=None)
+    table = Table("word", "start", *(f"pass {number}" for number in range(1, len(history))), "gold", box=None)
     for index, word in enumerate(sentence.words):
         cells = (
             f"{tree.deprels[index]} {tree.heads[index]}{' *' * (index in changed)}"

@@ -65,14 +65,14 @@ def prepare(
     return model, train, dev
 
 
-def score(gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
-    """Also the LAS of each tree in the sentences' histories. One that stopped early keeps its last."""
+def score(model: Parser, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
+    """Also the LAS after each pass; pass 0 is the start. A sentence that stopped keeps its last tree."""
     scores: dict[str, Any] = attachment.score(gold, predicted)
     pairs = [(tree_of(a), b.history) for a, b in zip(_sentences(gold), _sentences(predicted), strict=True)]
     if (longest := max(len(history) for _, history in pairs)) > 1:
         for step in range(longest):
             trees = [(tree, history[min(step, len(history) - 1)]) for tree, history in pairs]
-            scores[f"las_{step + 1}"] = attachment.las_of_trees(trees)
+            scores[f"las_{step + (model.config.start == 'empty')}"] = attachment.las_of_trees(trees)
     return scores
 
 
