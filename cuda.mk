@@ -4,10 +4,11 @@ GPU_PYTHON ?= python3
 .PHONY: asan-cuda gpu-check-cuda gpu-rehearsal-cuda
 
 # The kernels' host build under AddressSanitizer: alone, then beside the interpreted fused pass.
+# QUICK=1 leaves out the longest tests.
 asan-cuda: $(INSTALLED)
 	G2G_CUDA_HOST_ASAN=1 $(PYTHON) -m tests.cuda.host
 	G2G_CUDA_HOST_ASAN=1 $(ASAN_ENVIRONMENT) $(PYTHON) -m pytest --capture=sys \
-		tests/cuda/test_kernels.py tests/attention -k "host and not matrix and not compile"
+		tests/cuda/test_kernels.py tests/attention -k "host and not (matrix or compile$(if $(QUICK), or random_shapes or more_edges or order_of or contention))"
 
 # The last stage of `make gpu-check`, which has built the module by then and keeps these lines of output.
 gpu-check-cuda:
