@@ -182,3 +182,9 @@ print(*(name for name in ("triton", "transformers", "torch._dynamo") if name in 
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert done.stdout.split() == []
+
+
+def test_the_native_modules_need_no_torch_at_all():
+    """So one build serves every version of it."""
+    program = "import sys; sys.modules['torch'] = None; import g2g_kernels._cpu, g2g_kernels._mst"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
