@@ -66,11 +66,8 @@ def train(options: argparse.Namespace) -> None:
         trainer.train(resume_from_checkpoint=checkpoint)
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
-        log = trainer.state.log_history
-        best = max(
-            (entry for entry in log if f"eval_{recipe.BEST_BY}" in entry),
-            key=lambda entry: entry[f"eval_{recipe.BEST_BY}"],
-        )
+        log, metric = trainer.state.log_history, f"eval_{recipe.BEST_BY}"
+        best = max((entry for entry in log if metric in entry), key=lambda entry: entry[metric])
         folder.finish(model, best, log)
         report.bar.console.print(
             f"saved the model of epoch {best['epoch']:.3g} in {options.out}", markup=False
@@ -103,7 +100,7 @@ def _open_encoder(name: str) -> tuple[Any, Any]:
 
 
 def _trainer_arguments(options: argparse.Namespace, folder: RunFolder, best_by: str) -> TrainingArguments:
-    return TrainingArguments(
+    arguments = TrainingArguments(
         output_dir=str(folder.checkpoints),
         num_train_epochs=options.epochs,
         max_steps=options.max_steps or -1,
@@ -121,3 +118,5 @@ def _trainer_arguments(options: argparse.Namespace, folder: RunFolder, best_by: 
         disable_tqdm=True,
         report_to="none",
     )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel cannot split a packed row; torchrun serves.
+    return arguments

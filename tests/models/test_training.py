@@ -20,6 +20,7 @@ from g2g.formats.trees import tree_of
 from g2g.nn import refinement
 from g2g.training.batches import TokenBatches
 from g2g.training.trainer import RefinementTrainer
+from tests.models.test_add_relations import stock
 
 CHILD = os.environ | {"OMP_NUM_THREADS": "1"}
 
@@ -212,3 +213,11 @@ def test_a_mistake_is_one_line_and_leaves_nothing(flags, message, command, tmp_p
     (line,) = capsys.readouterr().err.splitlines()
     assert exit.value.code and message in line
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("kind", ["roberta", "distilbert", "electra", "modernbert"])
+def test_other_encoders_train_and_load(kind, encoder, command, tmp_path):
+    folder = shutil.copytree(encoder, tmp_path / "encoder")
+    stock(kind, vocab_size=200).save_pretrained(folder)
+    assert main(command(tmp_path / "out", "--encoder", folder, "--max-steps", 2)) == 0
+    assert len(tree_of(g2g.load(tmp_path / "out").predict(["xyz"] * 30).sentences[0]).heads) == 30
