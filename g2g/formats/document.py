@@ -1,5 +1,6 @@
 """The one document type of all tasks and formats."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -54,6 +55,10 @@ class Sentence:
 class Document:
     sentences: list[Sentence]
     text: str | None = None
+
+
+def sentences_of(documents: Iterable[Document]) -> Iterator[Sentence]:
+    return (sentence for document in documents for sentence in document.sentences)
 
 
 def copy_document(document: Document) -> Document:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from g2g.formats.document import Document, Sentence, Tree
+from g2g.formats.document import Document, Sentence, Tree, sentences_of
 from g2g.formats.trees import tree_of
 from g2g.metrics.alignment import align
 
@@ -11,7 +11,7 @@ _ROOT = -1
 
 def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, float]:
     """F1 over words, which is accuracy when both sides have the same words."""
-    sides = [[sentence for document in side for sentence in document.sentences] for side in (gold, predicted)]
+    sides = [list(sentences_of(side)) for side in (gold, predicted)]
     gold_arcs, predicted_arcs = map(_arcs, sides)
     if not gold_arcs:
         raise ValueError("the gold data has no sentences")

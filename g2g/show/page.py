@@ -4,7 +4,7 @@ import html
 import itertools
 from collections.abc import Iterable, Iterator
 
-from g2g.formats.document import Document, Sentence, Tree
+from g2g.formats.document import Document, Sentence, Tree, sentences_of
 from g2g.formats.trees import arcs_of
 from g2g.show import arcs
 
@@ -28,8 +28,7 @@ svg path.changed { stroke: var(--change); stroke-width: 2 } svg text.changed { f
 def write(documents: Iterable[Document], title: str) -> Iterator[str]:
     yield '<!doctype html>\n<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n'
     yield f"<title>{html.escape(title)}</title>\n<style>{_STYLE}</style>\n<h1>{html.escape(title)}</h1>\n"
-    sentences = (sentence for document in documents for sentence in document.sentences)
-    for number, sentence in enumerate(sentences, 1):
+    for number, sentence in enumerate(sentences_of(documents), 1):
         yield _section(number, sentence)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from g2g.formats.document import Document, Sentence, Tree, error_at
+from g2g.formats.document import Document, Sentence, Tree, error_at, sentences_of
 from g2g.formats.trees import arcs_of, tree_of
 from g2g.nn import subwords
 from g2g.nn.encoder import GraphEncoder
@@ -70,7 +70,7 @@ class Parser(TaskModel):
         self.post_init()
 
     def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
-        sentences = _sentences(documents)
+        sentences = _nonempty_sentences(documents)
         for sentence in sentences:
             if len(sentence.words) > MAX_WORDS:
                 cause = f"a sentence may have {MAX_WORDS:,} words, and this has {len(sentence.words):,}"
@@ -81,8 +81,8 @@ class Parser(TaskModel):
             for parser in self.first_parsers:
                 precision = "bfloat16" if torch.is_autocast_enabled(self.device.type) else "float32"
                 documents = list(parser.to(self.device).predict_many(documents, precision=precision))
-            starts = [arcs_of(sentence) for sentence in _sentences(documents)]
-        trees = nothing if gold is None else [tree_of(sentence) for sentence in _sentences(gold)]
+            starts = [arcs_of(sentence) for sentence in _nonempty_sentences(documents)]
+        trees = nothing if gold is None else [tree_of(sentence) for sentence in _nonempty_sentences(gold)]
         forms = [[word.form for word in sentence.words] for sentence in sentences]
         pieces = subwords.split_words(self.tokenizer, forms, self.encoder.segment_limit)
         tags = map(self._tags_of, sentences)
@@ -169,8 +169,8 @@ class Parser(TaskModel):
         return model
 
 
-def _sentences(documents: Sequence[Document]) -> list[Sentence]:
-    return [sentence for document in documents for sentence in document.sentences if sentence.words]
+def _nonempty_sentences(documents: Sequence[Document]) -> list[Sentence]:
+    return [sentence for sentence in sentences_of(documents) if sentence.words]
 
 
 Model = Parser

@@ -8,7 +8,7 @@ from typing import Any
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from g2g.formats import files
-from g2g.formats.document import Document, Sentence, error_at
+from g2g.formats.document import Document, error_at, sentences_of
 from g2g.formats.trees import tree_of
 from g2g.metrics import attachment
 from g2g.nn import saving
@@ -42,9 +42,9 @@ def prepare(
     if bool(options.start_train) != bool(options.start_dev) or (options.start_train and options.start_parser):
         raise ValueError("give --start-train and --start-dev together, or --start-parser, or none of them")
     start = "parser" if options.start_parser else "input" if options.start_train else "empty"
-    for sentence in _sentences(dev):  # now, and not after the first epoch
+    for sentence in sentences_of(dev):  # now, and not after the first epoch
         tree_of(sentence)
-    sentences = _sentences(train)
+    sentences = list(sentences_of(train))
     config = ParserConfig(
         transformer=transformer.config.to_dict(),
         passes=options.passes,
@@ -68,7 +68,9 @@ def prepare(
 def score(model: Parser, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
     """Also the LAS after each pass; pass 0 is the start. A sentence that stopped keeps its last tree."""
     scores: dict[str, Any] = attachment.score(gold, predicted)
-    pairs = [(tree_of(a), b.history) for a, b in zip(_sentences(gold), _sentences(predicted), strict=True)]
+    pairs = [
+        (tree_of(a), b.history) for a, b in zip(sentences_of(gold), sentences_of(predicted), strict=True)
+    ]
     if (longest := max(len(history) for _, history in pairs)) > 1:
         for step in range(longest):
             trees = [(tree, history[min(step, len(history) - 1)]) for tree, history in pairs]
@@ -76,13 +78,9 @@ def score(model: Parser, gold: Sequence[Document], predicted: Sequence[Document]
     return scores
 
 
-def _sentences(documents: Sequence[Document]) -> list[Sentence]:
-    return [sentence for document in documents for sentence in document.sentences]
-
-
 def _matching(paths: list[str], gold: list[Document]) -> list[Document]:
     documents = list(files.read(paths))
-    for own, other in itertools.zip_longest(_sentences(documents), _sentences(gold)):
+    for own, other in itertools.zip_longest(sentences_of(documents), sentences_of(gold)):
         if own is None:
             raise error_at(other, 0, f"this sentence has no starting tree: {', '.join(paths)} ends before it")
         if other is None or [word.form for word in own.words] != [word.form for word in other.words]:
