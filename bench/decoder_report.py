@@ -90,7 +90,7 @@ def targets(sentences: Times, large: Times, growth: Times) -> str:
                 continue
             case, worst = (max if at_most else min)(ratios.items(), key=lambda item: item[1])
             met = worst <= target if at_most else worst >= target
-            cells.append(f"{number(worst, ' x')} ({label(case)}){'' if met else ', **missed**'}")
+            cells.append(pages.verdict(f"{number(worst, ' x')} ({label(case)})", met))
         return cells
 
     large_random = {case: seconds for case, seconds in large.items() if case[0] == "random"}

@@ -63,7 +63,7 @@ def targets(figures: Figures) -> str:
         measured = "not measured"
         if ratios:
             worst, n = max(ratios)
-            measured = f"{worst:.2f} x (n = {n}){'' if worst <= at_most else ', **missed**'}"
+            measured = pages.verdict(f"{worst:.2f} x (n = {n})", worst <= at_most)
         target = f"{figure} at most {at_most} x that of {rival_workload or rival}"
         rows.append([f"`{ours}`", workload, target, measured])
     return pages.table(["Back end", "Workload", "Target, forward + backward", "Worst case"], rows)
