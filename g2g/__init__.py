@@ -5,17 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from g2g import nn, ops
-    from g2g.formats.document import Document, Sentence, Word
+    from g2g.formats.document import Argument, Document, Frame, Sentence, Span, Word
     from g2g.loading import load
     from g2g.nn.pretrained import add_relations
 
-__all__ = ["Document", "Sentence", "Word", "add_relations", "load", "nn", "ops"]
+__all__ = ["Argument", "Document", "Frame", "Sentence", "Span", "Word", "add_relations", "load", "nn", "ops"]
 
 # Imported on first use: torch and transformers each take seconds, and some users need neither.
-_HOMES = {
-    "Document": "g2g.formats.document",
-    "Sentence": "g2g.formats.document",
-    "Word": "g2g.formats.document",
+_HOMES = {name: "g2g.formats.document" for name in __all__ if name[0].isupper()} | {
     "add_relations": "g2g.nn.pretrained",
     "load": "g2g.loading",
 }

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -37,7 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if hasattr(module, "expand"):
             arguments = module.expand(arguments)
-        return module.run(parser.parse_args(arguments))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"g2g {name}: {message}", file=sys.stderr)
+            return module.run(parser.parse_args(arguments))
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -2,22 +2,54 @@
 
 import argparse
 import json
+from collections.abc import Iterable
 
+from g2g import tasks
 from g2g.formats import files
-from g2g.metrics import attachment
-
-_SCORERS = {"parser": attachment.score}
+from g2g.formats.document import Document
+from g2g.metrics import attachment, coreference, roles
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("task", choices=_SCORERS)
+    parser.add_argument("task", choices=tasks.NAMES)
     parser.add_argument("gold", metavar="GOLD")
     parser.add_argument("predicted", metavar="PREDICTED")
     parser.add_argument("--json", action="store_true", help="print one flat JSON object, in percent")
+    parser.add_argument(
+        "--singletons",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="coref: whether clusters of one mention count",
+    )
+    parser.add_argument(
+        "--senses",
+        action=argparse.BooleanOptionalAction,
+        help="srl: whether predicates' senses count (default: for head words, and not for brackets)",
+    )
+
+
+def _score(
+    options: argparse.Namespace, gold: Iterable[Document], predicted: Iterable[Document]
+) -> dict[str, float | bool]:
+    """The scores, and as booleans the conventions that they follow."""
+    if options.task == "coref":
+        return coreference.score(gold, predicted, options.singletons) | {"singletons": options.singletons}
+    if options.task == "srl":
+        gold = list(gold)
+        senses = roles.counts_senses(gold) if options.senses is None else options.senses
+        return roles.score(gold, predicted, senses) | {"senses": senses}
+    return attachment.score(gold, predicted)
 
 
 def run(options: argparse.Namespace) -> int:
-    scores = _SCORERS[options.task](files.read([options.gold]), files.read([options.predicted]))
-    lines = [f"{name.upper()} {value:.2f}" for name, value in scores.items()]
+    scores = _score(
+        options, *(files.read([path], task=options.task) for path in (options.gold, options.predicted))
+    )
+    lines = [
+        f"{name} {'count' if value else 'do not count'}"
+        if isinstance(value, bool)
+        else f"{name.upper()} {value:.2f}"
+        for name, value in scores.items()
+    ]
     print(json.dumps(scores) if options.json else "\n".join(lines))
     return 0

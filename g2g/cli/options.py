@@ -1,21 +1,12 @@
 """Flags and start-up that the commands which run a model share."""
 
 import argparse
-import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
-Number = TypeVar("Number", int, float)
-
-
-def at_least(lowest: Number) -> Callable[[str], Number]:
-    def number(text: str) -> Number:
-        value = type(lowest)(text)
-        if not lowest <= value < math.inf:
-            raise argparse.ArgumentTypeError(f"expected {lowest} or more, got {text}")
-        return value
-
-    return number
+from g2g.formats import files, layouts
+from g2g.formats.document import Document
+from g2g.tasks.flags import at_least
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> None:
@@ -31,8 +22,13 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
 def add_prediction(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--passes", type=at_least(1), metavar="N", help="refine for at most N passes")
     parser.add_argument(
-        "--input-format", choices=("conllu", "txt"), default="conllu", help="of standard input"
+        "--input-format", choices=layouts.SUFFIXES, default="conllu", help="of standard input"
     )
+    parser.add_argument("--parser", metavar="DIR", help="for a model that reads trees: take this parser's")
+    parser.add_argument(
+        "--find-predicates", action="store_true", help="srl: ignore those that the file marks"
+    )
+    parser.add_argument("--unique-core-roles", action="store_true", help="srl: each at most once in a frame")
     add_hardware(parser)
 
 
@@ -48,13 +44,25 @@ def start_libraries(options: argparse.Namespace) -> None:
     options.device = torch.device("cuda" if options.device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def predictions(options: argparse.Namespace, documents: Any) -> Any:
+def open_model(options: argparse.Namespace) -> Any:
     from g2g.loading import load
 
     start_libraries(options)
     model = load(options.model)
     if not hasattr(model, "predict_many"):
         raise ValueError(f"{options.model}: this is an encoder with relations, and has no task to predict")
-    return model.to(options.device).predict_many(
-        documents, passes=options.passes, precision=options.precision
-    )
+    if options.parser:
+        if getattr(model.config, "start", "empty") == "empty":
+            raise ValueError(f"--parser: {options.model} was trained without trees as input")
+        model.use_parser(options.parser)
+    for name in ("find_predicates", "unique_core_roles"):
+        if getattr(options, name):
+            if model.task != "srl":
+                raise ValueError(f"--{name.replace('_', '-')} is for srl, and this is a {model.task} model")
+            setattr(model.config, name, True)
+    return model.to(options.device)
+
+
+def predictions(model: Any, options: argparse.Namespace) -> Iterator[Document]:
+    documents = files.read([options.file], options.input_format, model.task)
+    return model.predict_many(documents, passes=options.passes, precision=options.precision)

@@ -8,8 +8,8 @@ from typing import Any
 
 from g2g import tasks
 from g2g.cli import options as shared
-from g2g.cli.options import at_least
 from g2g.nn.tables import TERMS
+from g2g.tasks.flags import at_least
 from g2g.training.run import train
 
 
@@ -36,7 +36,8 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     add("--seed", "N", "of the new weights, the batches and dropout", type=at_least(0), default=0)
     add("--batch-tokens", "N", "subwords in each process's batch", type=at_least(1), default=768)
     add("--learning-rate", "RATE", "of the pretrained weights", type=at_least(0.0))
-    add("--new-learning-rate", "RATE", "of the tables and scorers", type=at_least(0.0), default=2e-3)
+    add("--new-learning-rate", "RATE", "of the scorers", type=at_least(0.0), default=2e-3)
+    add("--table-learning-rate", "RATE", "of the relation tables", type=at_least(0.0), default=2e-3)
     add("--passes", "N", "the most encoder passes in prediction; 1 does not refine", type=at_least(1))
     add("--training-passes", "N", "the most passes in training", type=at_least(1), default=2)
     add("--terms", "TERM", f"the graph's tables, of {', '.join(TERMS)}", nargs="+", choices=TERMS)

@@ -1,35 +1,25 @@
 """CoNLL-U, streamed and lossless: a sentence keeps its lines, and writing changes only HEAD and DEPREL."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from g2g.formats.columns import Line, blocks, form_of, numbered
 from g2g.formats.document import Document, Multiword, Sentence, Source, Word
 
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
-_HEAD, _DEPREL = 6, 7
+_HEAD, _DEPREL, MISC = 6, 7, 9
 _RANGE_OR_EMPTY_NODE = re.compile(r"([0-9]+)([-.])([0-9]+)")
 
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
     """One document for each sentence, so that a corpus is never held whole."""
-    block: list[tuple[int, str]] = []
-    for number, line in enumerate(lines, 1):
-        if line := line.rstrip(" \t\r\n").lstrip("\ufeff"):  # Joined files have a byte-order mark each.
-            block.append((number, line))
-        elif _has_nodes(block):  # Comments alone belong to the next sentence.
-            yield Document([_parse(block, file)])
-            block = []
-    if block:
-        yield Document([_parse(block, file)])
+    return (Document([parse(block, file)]) for block in blocks(numbered(lines)))
 
 
-def _has_nodes(block: list[tuple[int, str]]) -> bool:
-    return any(not line.startswith("#") for _, line in block)
-
-
-def _parse(block: list[tuple[int, str]], file: str) -> Sentence:
+def parse(block: list[Line], file: str) -> Sentence:
     words: list[Word] = []
-    source = Source(file, [line for _, line in block], [], [])
+    source = Source(file, [line for _, line in block], [])
     in_comments, range_line = True, 0
     for index, (number, line) in enumerate(block):
         try:
@@ -50,10 +40,16 @@ def _parse(block: list[tuple[int, str]], file: str) -> Sentence:
         raise ValueError(f"{file}:{range_line}: this multiword token lacks word {len(words) + 1}")
     if not words:
         raise ValueError(f"{file}:{block[0][0]}: this sentence has no words")
+    check_heads(words, source)
+    return Sentence(words, _source=source)
+
+
+def check_heads(words: list[Word], source: Source) -> None:
     for word, (_, number) in zip(words, source.word_lines, strict=True):
         if (word.head or 0) > len(words):
-            raise ValueError(f"{file}:{number}: expected a HEAD from 0 to {len(words)}, got {word.head}")
-    return Sentence(words, _source=source)
+            raise ValueError(
+                f"{source.file}:{number}: expected a HEAD from 0 to {len(words)}, got {word.head}"
+            )
 
 
 def _split(line: str) -> list[str]:
@@ -70,10 +66,10 @@ def _split(line: str) -> list[str]:
 
 
 def _word(columns: list[str]) -> Word:
-    upos, head, deprel = (None if columns[i] == "_" else columns[i] for i in (3, _HEAD, _DEPREL))
+    lemma, upos, head, deprel = (None if columns[i] == "_" else columns[i] for i in (2, 3, _HEAD, _DEPREL))
     if head is not None and not head.isdecimal():
         raise ValueError(f"expected a number or _ as HEAD, got {head!r}")
-    return Word(columns[1], head=None if head is None else int(head), deprel=deprel, upos=upos)
+    return Word(columns[1], head=None if head is None else int(head), deprel=deprel, upos=upos, lemma=lemma)
 
 
 def _multiword(columns: list[str], words_so_far: int, earlier: list[Multiword]) -> Multiword | None:
@@ -90,13 +86,25 @@ def _multiword(columns: list[str], words_so_far: int, earlier: list[Multiword]) 
 
 def write(documents: Iterable[Document]) -> Iterator[str]:
     """The text of each sentence, with its closing blank line."""
-    count = 0
+    numbers = itertools.count(1)
     for document in documents:
         for sentence in document.sentences:
-            count += 1
-            source = sentence._source
-            lines = _updated_lines(sentence, source) if source else _new_lines(sentence, document.text, count)
-            yield "\n".join(lines) + "\n\n"
+            yield "\n".join(lines_of(sentence, document.text, next(numbers))) + "\n\n"
+
+
+def lines_of(sentence: Sentence, text: str | None, number: int) -> list[str]:
+    source = sentence._source
+    if source and source.layout == "conllu":
+        return _updated_lines(sentence, source)
+    return _new_lines(sentence, text, number)
+
+
+def with_misc(line: str, removed: tuple[str, ...], added: list[str]) -> str:
+    """A node's line without the MISC fields that begin with one of `removed`, and with `added`."""
+    columns = line.split("\t")
+    kept = [field for field in columns[MISC].split("|") if field != "_" and not field.startswith(removed)]
+    columns[MISC] = "|".join(added + kept) or "_"
+    return "\t".join(columns)
 
 
 def _arc(word: Word) -> list[str]:
@@ -117,7 +125,16 @@ def _new_lines(sentence: Sentence, text: str | None, count: int) -> list[str]:
     for number, word in enumerate(words, 1):
         is_joined = text is not None and number < len(words) and words[number].start == word.end
         misc = ["SpaceAfter=No"] * is_joined + [f"TokenRange={word.start}:{word.end}"] * (text is not None)
-        columns = [str(number), word.form, "_", word.upos or "_", "_", "_", *_arc(word), "_"]
+        columns = [
+            str(number),
+            form_of(sentence, number - 1),
+            word.lemma or "_",
+            word.upos or "_",
+            "_",
+            "_",
+            *_arc(word),
+            "_",
+        ]
         lines.append("\t".join([*columns, "|".join(misc) or "_"]))
         shown += word.form + " " * (not is_joined)
     return [f"# sent_id = {count}", f"# text = {shown.rstrip(' ')}", *lines]

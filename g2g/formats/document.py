@@ -1,8 +1,9 @@
 """The one document type of all tasks and formats."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 @dataclass(slots=True)
@@ -13,6 +14,28 @@ class Word:
     head: int | None = None  # as in CoNLL-U: words count from 1, and 0 is the root
     deprel: str | None = None
     upos: str | None = None
+    lemma: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    words: range  # from 0: of the document's words in a cluster, and of the sentence's elsewhere
+    text: str
+    start: int | None = None  # characters, as for a word
+    end: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Argument(Span):
+    role: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    head: int  # the predicate's word, from 0
+    predicate: Span  # with its particle, if the file has one
+    sense: str | None = None  # such as "come.03"
+    arguments: tuple[Argument, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +64,15 @@ class Source:
     file: str
     lines: list[str]
     word_lines: list[tuple[int, int]]  # for each word: its index in `lines`, and its line number in the file
-    multiwords: list[Multiword]
+    multiwords: list[Multiword] = field(default_factory=list)
+    layout: str = "conllu"  # Only this layout's writer can use the lines.
 
 
 @dataclass
 class Sentence:
     words: list[Word]
     history: list[Tree] = field(default_factory=list, repr=False)  # a parser's start, if any, and each pass
+    frames: list[Frame] | None = None  # None if it is not known which words are predicates
     _source: Source | None = field(default=None, repr=False, compare=False)
 
 
@@ -55,20 +80,45 @@ class Sentence:
 class Document:
     sentences: list[Sentence]
     text: str | None = None
+    clusters: list[list[Span]] = field(default_factory=list)  # each entity's mentions
+    name: str | None = None
+    history: list[list[list[Span]]] = field(default_factory=list, repr=False)  # the clusters after each pass
+    _record: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # as JSON Lines had it
+
+    @property
+    def words(self) -> list[Word]:
+        return [word for sentence in self.sentences for word in sentence.words]
+
+
+def span_of(words: Sequence[Word], first: int, stop: int, text: str | None = None) -> Span:
+    start, end = words[first].start, words[stop - 1].end
+    if text is None or start is None:
+        return Span(range(first, stop), " ".join(word.form for word in words[first:stop]), start, end)
+    return Span(range(first, stop), text[start:end], start, end)
+
+
+def argument_of(span: Span, role: str) -> Argument:
+    return Argument(span.words, span.text, span.start, span.end, role)
 
 
 def sentences_of(documents: Iterable[Document]) -> Iterator[Sentence]:
     return (sentence for document in documents for sentence in document.sentences)
 
 
+def nonempty_sentences(documents: Iterable[Document]) -> list[Sentence]:
+    return [sentence for sentence in sentences_of(documents) if sentence.words]
+
+
 def copy_document(document: Document) -> Document:
-    def copy(w: Word) -> Word:
-        return Word(w.form, w.start, w.end, w.head, w.deprel, w.upos)
+    def copy_word(w: Word) -> Word:
+        return Word(w.form, w.start, w.end, w.head, w.deprel, w.upos, w.lemma)
 
     sentences = [
-        replace(s, words=[copy(w) for w in s.words], history=[*s.history]) for s in document.sentences
+        replace(s, words=[copy_word(w) for w in s.words], history=[*s.history], frames=copy(s.frames))
+        for s in document.sentences
     ]
-    return replace(document, sentences=sentences)
+    clusters = [[*cluster] for cluster in document.clusters]
+    return replace(document, sentences=sentences, clusters=clusters, history=[*document.history])
 
 
 def error_at(sentence: Sentence, word: int, cause: str) -> ValueError:

@@ -2,31 +2,58 @@
 
 import contextlib
 import io
+import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from g2g.formats import conllu, text
+from g2g.formats import layouts
 from g2g.formats.document import Document
 
 STREAM = "-"
-READERS = {"conllu": conllu.read, "conll": conllu.read, "txt": text.read}
-_WRITERS = {"conllu": conllu.write, "conll": conllu.write}
+_LINES_TO_GUESS_BY = 2000
 
 
-def read(paths: Iterable[str], stream_format: str = "conllu") -> Iterator[Document]:
+def read(paths: Iterable[str], stream_format: str = "conllu", task: str = "parser") -> Iterator[Document]:
     """A missing file or unknown format is an error at once. The files' contents are read lazily."""
-    files = [file for path in paths for file in _expand(path)]
-    formats = [stream_format if file == STREAM else _format_of(file, READERS) for file in files]
-    return (document for pair in zip(files, formats, strict=True) for document in _read_file(*pair))
+    known = layouts.readers(task)
+    files = [file for path in paths for file in _expand(path, known)]
+    readers = [known[_format_of(file, known, stream_format)] for file in files]
+    return (
+        document
+        for file, reader in zip(files, readers, strict=True)
+        for document in reader(_lines(file), _name(file))
+    )
 
 
-def write(documents: Iterable[Document], path: str) -> None:
-    writer = _WRITERS["conllu" if path == STREAM else _format_of(path, _WRITERS)]
+def write(
+    documents: Iterable[Document], path: str, stream_format: str = "conllu", task: str = "parser"
+) -> None:
+    known = layouts.writers(task)
+    writer = known[_format_of(path, known, stream_format)]
     with replacing(path) as file:
         file.writelines(writer(documents))
+
+
+def output_format(path: str, stream_format: str, task: str) -> str:
+    """For the annotation of `path`: its own format, or the task's first if that cannot be written."""
+    readers, writers = layouts.readers(task), layouts.writers(task)
+    own = _format_of(_expand(path, readers)[0], readers, stream_format)
+    return own if own in writers else next(iter(writers))
+
+
+def guess_task(path: str) -> str:
+    """Whose annotation the file holds. A pipe can be read only once, and is taken for a treebank."""
+    files = [Path(path)] if not Path(path).is_dir() else _visible_files(path)
+    first = next((file for file in files if file.is_file() and _suffix(file) in layouts.SUFFIXES), None)
+    if path == STREAM or first is None:
+        return "parser"
+    return layouts.guess_task(
+        _suffix(first), "".join(itertools.islice(_lines(str(first)), _LINES_TO_GUESS_BY))
+    )
 
 
 @contextlib.contextmanager
@@ -48,48 +75,54 @@ def replacing(path: str) -> Iterator[TextIO]:
         partial.unlink(missing_ok=True)
 
 
-def _expand(path: str) -> list[str]:
+def _visible_files(folder: str) -> list[Path]:
+    return [file for file in sorted(Path(folder).iterdir()) if file.is_file() and file.name[0] != "."]
+
+
+def _expand(path: str, known: Collection[str]) -> list[str]:
     if path == STREAM or (Path(path).exists() and not Path(path).is_dir()):
         return [path]
     if not Path(path).exists():
         raise FileNotFoundError(f"{path}: no such file or folder")
-    files = [
-        file for file in sorted(Path(path).iterdir()) if file.is_file() and not file.name.startswith(".")
-    ]
-    if skipped := [file.name for file in files if _suffix(file) not in READERS]:
-        print(f"{path}: skipping files of no known format: {', '.join(skipped)}", file=sys.stderr)
+    files = _visible_files(path)
+    if skipped := [file.name for file in files if _suffix(file) not in known]:
+        warnings.warn(f"{path}: skipping files of no known format: {', '.join(skipped)}", stacklevel=1)
     if len(skipped) == len(files):
-        raise ValueError(f"{path}: expected a folder with {_listed(READERS)} files, and it has none")
+        raise ValueError(f"{path}: expected a folder with {_listed(known)} files, and it has none")
     return [str(file) for file in files if file.name not in skipped]
 
 
 def _suffix(path: str | Path) -> str:
-    return Path(path).suffix.lower().removeprefix(".")
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    return "conll" if suffix.endswith("_conll") else layouts.ALIASES.get(suffix, suffix)
 
 
 def _listed(formats: Iterable[str]) -> str:
     return " or ".join(f".{name}" for name in formats)
 
 
-def _format_of(path: str, known: Iterable[str]) -> str:
-    if _suffix(path) not in known:
+def _format_of(path: str, known: Collection[str], stream_format: str) -> str:
+    if path == STREAM and stream_format not in known:
+        raise ValueError(f"--input-format: expected {' or '.join(known)} for this task, got {stream_format}")
+    if path != STREAM and _suffix(path) not in known:
         raise ValueError(f"{path}: expected a name that ends in {_listed(known)}, which gives its format")
-    return _suffix(path)
+    return stream_format if path == STREAM else _suffix(path)
 
 
-def _read_file(path: str, format_name: str) -> Iterator[Document]:
-    name, source = ("standard input", sys.stdin.fileno()) if path == STREAM else (path, path)
+def _name(path: str) -> str:
+    return "standard input" if path == STREAM else path
+
+
+def _lines(path: str) -> Iterator[str]:
+    source = sys.stdin.fileno() if path == STREAM else path
     # Line ends stay as they are, so that offsets count the file's own characters.
     with open(
         source, encoding="utf-8-sig", errors="surrogateescape", newline="", closefd=path != STREAM
     ) as file:
-        yield from READERS[format_name](_checked(file, name), name)
-
-
-def _checked(lines: Iterable[str], name: str) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise ValueError(f"{name}:{number}: this is not UTF-8; save the file in that encoding") from None
-        yield line
+        for number, line in enumerate(file, 1):
+            try:
+                line.encode()
+            except UnicodeEncodeError:
+                cause = "this is not UTF-8; save the file in that encoding"
+                raise ValueError(f"{_name(path)}:{number}: {cause}") from None
+            yield line

@@ -20,6 +20,7 @@ class GraphEncoder(nn.Module):
         num_relations: int,
         terms: Sequence[str],
         num_tags: int,
+        **table_options: bool,
     ) -> None:
         """`source` is a pretrained model, or the configuration of one whose weights will be loaded."""
         super().__init__()
@@ -29,21 +30,38 @@ class GraphEncoder(nn.Module):
         if getattr(transformer, "pooler", None) is not None:
             transformer.pooler = None  # Unused weights would stall training on several processes.
         transformer.config.use_cache = False
-        self.transformer = add_relations(transformer, num_relations, terms)
+        self.transformer = add_relations(transformer, num_relations, terms, **table_options)
         self.width: int = transformer.config.hidden_size
         rows = positions.position_range(transformer)
         self.segment_limit: int = transformer.config.max_position_embeddings if rows is None else len(rows)
-        embedding_width = transformer.get_input_embeddings().embedding_dim
-        self.tags = nn.Parameter(torch.zeros(num_tags, embedding_width)) if num_tags else None
+        self.first_position = None if rows is None else rows.start
+        self.input_width: int = transformer.get_input_embeddings().embedding_dim
+        self.tags = nn.Parameter(torch.zeros(num_tags, self.input_width)) if num_tags else None
 
-    def forward(self, row: Row, graph: RelationGraph | None, tags: Tensor | None = None) -> Tensor:
-        """[N, width]. `tags` [words] is -1 for a tag that training did not see."""
+    def forward(
+        self, row: Row, graph: RelationGraph | None, tags: Tensor | None = None, added: Tensor | None = None
+    ) -> Tensor:
+        """[N, width]. `tags` [words] is -1 for a tag that training did not see. `added` joins the input."""
         inputs = self.transformer.get_input_embeddings()(row.ids)
         if self.tags is not None and tags is not None:
             tag = tags[row.word].where(row.word >= 0, -1)
             inputs = inputs + nn.functional.embedding(tag.clamp(min=0), self.tags) * (tag >= 0)[:, None]
-        output = self.transformer(inputs_embeds=inputs[None], relations=graph, segments=row.segment[None])
+        if added is not None:
+            inputs = inputs + added
+        output = self.transformer(
+            inputs_embeds=inputs[None],
+            position_ids=None if self.first_position is None else row.position[None] + self.first_position,
+            relations=graph,
+            segments=row.segment[None],
+        )
         return output.last_hidden_state[0]
+
+    def recompute_layers(self) -> None:
+        """Keeps only each layer's input for backward."""
+        renamed = getattr(
+            self.transformer, "activation_checkpointing_enable", None
+        )  # since transformers 5.27
+        (renamed or self.transformer.gradient_checkpointing_enable)()
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return [

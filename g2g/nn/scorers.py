@@ -24,9 +24,24 @@ class PairScorer(_Biaffine):
 
     def forward(self, vectors: Tensor, groups: Tensor) -> Tensor:
         """`groups` [G, M] indexes `vectors` [nodes, width]. Returns [G, source, target]."""
-        sources = nn.functional.linear(self._project(self.source, vectors), self.weight, self.bias)
-        targets = self._project(self.target, vectors)
+        sources, targets = self.factors(vectors)
         return nn.functional.embedding(groups, sources) @ nn.functional.embedding(groups, targets).mT
+
+    def factors(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Each node as a source and as a target. A pair's score is their dot product."""
+        sources = nn.functional.linear(self._project(self.source, vectors), self.weight, self.bias)
+        return sources, self._project(self.target, vectors)
+
+
+def band_product(sources: Tensor, targets: Tensor, width: int) -> Tensor:
+    """[n, width]: sources[i] . targets[i + w], and 0 past the end. Nothing of size n x n is formed."""
+    (n, size), blocks = sources.shape, -(-len(sources) // width)
+    sources = nn.functional.pad(sources, (0, 0, 0, blocks * width - n)).view(blocks, width, size)
+    targets = nn.functional.pad(targets, (0, 0, 0, (blocks + 1) * width - n)).view(blocks + 1, width, size)
+    scores = torch.cat([sources @ targets[:-1].mT, sources @ targets[1:].mT], 2)
+    # Reading rows one longer than they were written shifts row i left by i.
+    shifted = nn.functional.pad(scores.flatten(1), (0, width)).view(blocks, width, 2 * width + 1)
+    return shifted[:, :, :width].flatten(0, 1)[:n]
 
 
 class LabelScorer(_Biaffine):

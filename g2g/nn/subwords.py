@@ -15,7 +15,7 @@ _SPECIAL = -1
 
 @dataclass(frozen=True)
 class Pieces:
-    """A sentence as the encoder reads it: one segment between special tokens, or several if it is long."""
+    """A text as the encoder reads it: one segment between special tokens, or several if it is long."""
 
     ids: np.ndarray
     word: np.ndarray  # each piece's word, or -1 for a special token
@@ -30,16 +30,45 @@ def split_words(
     tokenizer: PreTrainedTokenizerBase, sentences: Sequence[Sequence[str]], limit: int
 ) -> list[Pieces]:
     """No segment has more than `limit` pieces. A word that yields none becomes the unknown token."""
+    ends = _segment_ends(tokenizer)
+    return [_lay_out(words, *ends, limit) for words in _piece_ids(tokenizer, sentences)]
+
+
+def split_document(
+    tokenizer: PreTrainedTokenizerBase, sentences: Sequence[Sequence[str]], limit: int
+) -> Pieces:
+    """The same for running text: a segment holds as many whole sentences as fit."""
+    ids, ends = _piece_ids(tokenizer, sentences), _segment_ends(tokenizer)
+    groups = runs([sum(map(len, words)) for words in ids], limit - 2)
+    return _concatenate([_lay_out([word for i in run for word in ids[i]], *ends, limit) for run in groups])
+
+
+def runs(lengths: Sequence[int], limit: int) -> list[range]:
+    """Neighbours grouped up to a total of `limit`. One that is longer stands alone."""
+    starts, total = list[int](), 0
+    for index, length in enumerate(lengths):
+        if not starts or (total := total + length) > limit:
+            starts.append(index)
+            total = length
+    return [range(*ends) for ends in itertools.pairwise([*starts, len(lengths)])]
+
+
+def _piece_ids(
+    tokenizer: PreTrainedTokenizerBase, sentences: Sequence[Sequence[str]]
+) -> list[list[list[int]]]:
     forms = list(dict.fromkeys(itertools.chain.from_iterable(sentences)))
     if not forms:
         return []
     # The space marks a word's start for byte-level vocabularies. "[SEP]" in a text stays text.
     spaced = [f" {form}" for form in forms]
     ids = tokenizer(spaced, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
-    opening, closing = _special(tokenizer, "cls", "bos", "eos"), _special(tokenizer, "sep", "eos")
     unknown = [_special(tokenizer, "unk", "mask", "eos")]
     pieces_of = {form: own or unknown for form, own in zip(forms, ids, strict=True)}
-    return [_lay_out([pieces_of[form] for form in words], opening, closing, limit) for words in sentences]
+    return [[pieces_of[form] for form in words] for words in sentences]
+
+
+def _segment_ends(tokenizer: PreTrainedTokenizerBase) -> tuple[int, int]:
+    return _special(tokenizer, "cls", "bos", "eos"), _special(tokenizer, "sep", "eos")
 
 
 def _special(tokenizer: PreTrainedTokenizerBase, *names: str) -> int:
@@ -63,38 +92,60 @@ def _lay_out(words: list[list[int]], opening: int, closing: int, limit: int) -> 
     return Pieces(ids, word, np.arange(segments).repeat(sizes), place[counts.cumsum() - counts])
 
 
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return counts.cumsum() - counts
+
+
+def _concatenate(parts: Sequence[Pieces]) -> Pieces:
+    lengths, words, segments = np.array([(len(s), len(s.first), s.segment[-1] + 1) for s in parts]).T
+    ids, word, segment, first = (
+        np.concatenate([getattr(each, name) for each in parts])
+        for name in ("ids", "word", "segment", "first")
+    )
+    word = np.where(word == _SPECIAL, _SPECIAL, word + _starts(words).repeat(lengths))
+    return Pieces(
+        ids, word, segment + _starts(segments).repeat(lengths), first + _starts(lengths).repeat(words)
+    )
+
+
 @dataclass(frozen=True)
 class Row:
-    """Sentences laid end to end and kept apart by segments, so that a batch has almost no padding.
+    """Items, such as sentences, laid end to end and kept apart by segments, so that little is padding.
 
     Words are numbered through the whole row.
     """
 
     ids: Tensor  # [N]
     word: Tensor  # [N]: each piece's word, or -1
-    segment: Tensor  # [N]
+    segment: Tensor  # [N]: attention stays within one, except along edges
+    position: Tensor  # [N]: from 0 in each segment
+    piece_item: Tensor  # [N]: each piece's item; padding comes after the last
     first: Tensor  # [words]: each word's first piece
-    sentence: Tensor  # [words]: each word's sentence
-    opening: Tensor  # [sentences]: each sentence's opening special token
-    first_word: Tensor  # [sentences]
+    item: Tensor  # [words]: each word's item
+    opening: Tensor  # [items]: each item's opening special token
+    first_word: Tensor  # [items]
+
+    def words_by_item(self) -> Tensor:
+        """[items, most words], with -1 for padding."""
+        sizes = self.item.bincount()
+        place = torch.arange(int(sizes.max()), device=sizes.device)
+        return (self.first_word[:, None] + place).where(place < sizes[:, None], -1)
 
 
-def pack(sentences: Sequence[Pieces], device: torch.device) -> Row:
-    lengths, words, segments = np.array([(len(s), len(s.first), s.segment[-1] + 1) for s in sentences]).T
-    opening, first_word, first_segment = (counts.cumsum() - counts for counts in (lengths, words, segments))
-    ids, word, segment, first = (
-        np.concatenate([getattr(each, name) for each in sentences])
-        for name in ("ids", "word", "segment", "first")
-    )
-    word = np.where(word == _SPECIAL, _SPECIAL, word + first_word.repeat(lengths))
-    padding = np.arange(-len(ids) % _ROW_MULTIPLE)  # Each is a segment of its own.
+def pack(items: Sequence[Pieces], device: torch.device) -> Row:
+    lengths, words = np.array([(len(each), len(each.first)) for each in items]).T
+    whole, numbers = _concatenate(items), np.arange(len(items))
+    padding = np.arange(-len(whole) % _ROW_MULTIPLE)  # Each is a segment of its own.
+    segment = np.append(whole.segment, whole.segment[-1] + 1 + padding)
     arrays = (
-        np.append(ids, np.full_like(padding, ids[-1])),
-        np.append(word, np.full_like(padding, _SPECIAL)),
-        np.append(segment + first_segment.repeat(lengths), segments.sum() + padding),
-        first + opening.repeat(words),
-        np.arange(len(sentences)).repeat(words),
-        opening,
-        first_word,
+        np.append(whole.ids, np.full_like(padding, whole.ids[-1])),
+        np.append(whole.word, np.full_like(padding, _SPECIAL)),
+        segment,
+        np.arange(len(segment)) - _starts(np.bincount(segment))[segment],
+        np.append(numbers.repeat(lengths), len(items) + padding),
+        whole.first,
+        numbers.repeat(words),
+        _starts(lengths),
+        _starts(words),
     )
     return Row(*(torch.from_numpy(array).to(device) for array in arrays))

@@ -8,12 +8,14 @@ import torch
 from torch import nn
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from g2g.formats.document import Document
+from g2g.formats.document import Document, Sentence, error_at
 from g2g.formats.text import Text, as_document
 from g2g.nn import refinement, saving
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.precision import uses_bfloat16
+from g2g.nn.subwords import runs
 
+MAX_WORDS = 20_000  # The scores of a sentence's pairs take 4 n^2 bytes, several times over.
 _READ_AHEAD_WORDS = 10_000
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}  # On a CPU, larger batches fall out of the cache.
 
@@ -68,15 +70,22 @@ class TaskModel(PreTrainedModel):
             yield from documents
 
     def _annotate_all(self, items: list[Any], passes: int) -> None:
-        budget, batches, size = _BATCH_TOKENS.get(self.device.type, 4096), list[list[Any]](), 0
-        for item in sorted(items, key=len):  # Scorers pad to a batch's longest item.
-            if not batches or (size := size + len(item)) > budget:
-                batches.append([])
-                size = len(item)
-            batches[-1].append(item)
-        for batch in batches:
+        items = sorted(items, key=len)  # Scorers pad to a batch's longest item.
+        for run in runs([len(item) for item in items], _BATCH_TOKENS.get(self.device.type, 4096)):
+            batch = items[run.start : run.stop]
             for item, history in zip(batch, refinement.refine(self, batch, passes), strict=True):
                 self.annotate(item, history)
+
+    @property
+    def task(self) -> str:
+        return str(self.config.model_type).removeprefix("g2g-")
+
+    def output_format(self, of_input: str) -> str:
+        """The format for standard output."""
+        return of_input
+
+    def encoders(self) -> list[GraphEncoder]:
+        return [module for module in self.children() if isinstance(module, GraphEncoder)]
 
     def _init_weights(self, module: nn.Module) -> None:
         """Each module initialises itself."""
@@ -93,6 +102,11 @@ class TaskModel(PreTrainedModel):
             folder, subfolder=subfolder, config=model.encoder.transformer.config
         )
         return model
+
+
+def check_length(sentence: Sentence) -> None:
+    if (words := len(sentence.words)) > MAX_WORDS:
+        raise error_at(sentence, 0, f"a sentence may have {MAX_WORDS:,} words, and this has {words:,}")
 
 
 def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-NAMES = ("parser",)
+NAMES = ("parser", "coref", "srl")
 
 
 def model_class(name: str) -> Any:

@@ -26,4 +26,5 @@ class Report(TrainerCallback):
         losses = [f"loss {entry['loss']:.3f}" for entry in state.log_history if "loss" in entry]
         scores = (f"{name.removeprefix('eval_')} {value:.2f}" for name, value in given["metrics"].items())
         parts = [f"epoch {state.epoch:.3g}", *losses[-1:], f"dev {' '.join(scores)}"]
+        parts.append(f"peak memory {state.log_history[-1]['peak_memory_gib']:.2f} GiB")
         self.bar.console.print(", ".join([*parts, f"{time.monotonic() - self.started:.0f} s"]))

@@ -10,19 +10,30 @@ import torch
 from transformers import AutoModel, AutoTokenizer, PrinterCallback, TrainingArguments, set_seed
 
 from g2g import tasks
-from g2g.formats import conllu, files
+from g2g.formats import files
 from g2g.formats.document import Document
 from g2g.nn.precision import uses_bfloat16
 from g2g.training.folder import Checkpoints, RunFolder
 from g2g.training.progress import Report
 from g2g.training.trainer import RefinementTrainer, make_optimizer
 
-_NOT_SETTINGS = ("command", "config", "out", "resume", "save_steps", "quiet", "device", "train", "dev")
+_NOT_SETTINGS = {
+    "command",
+    "config",
+    "out",
+    "resume",
+    "save_steps",
+    "quiet",
+    "device",
+    "memory",
+    "train",
+    "dev",
+}
 
 
 def train(options: argparse.Namespace) -> None:
     recipe = tasks.recipe(options.task)
-    gold_train, gold_dev = _read("--train", options.train), _read("--dev", options.dev)
+    gold_train, gold_dev = (_read(options, name) for name in ("train", "dev"))
     settings = {name: value for name, value in vars(options).items() if name not in _NOT_SETTINGS}
     folder = RunFolder(options.out, settings | {"train": _digest(gold_train), "dev": _digest(gold_dev)})
     folder.check(options.resume)
@@ -36,10 +47,13 @@ def train(options: argparse.Namespace) -> None:
     model, train_inputs, dev_inputs = recipe.prepare(
         options, *_open_encoder(options.encoder), gold_train, gold_dev
     )
-    transformer = model.encoder.transformer
-    transformer.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
+    for encoder in model.encoders():
+        encoder.transformer.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     items = model.to(arguments.device).make_items(train_inputs, gold_train)
-    model.make_items(dev_inputs)  # Bad development data stops the run now, not after an epoch.
+    dev_items = model.make_items(dev_inputs)  # Bad development data stops the run now, not after an epoch.
+    if hasattr(recipe, "fit_memory"):
+        recipe.fit_memory(model, items, dev_items, options)
+    rates = options.learning_rate, options.new_learning_rate, options.table_learning_rate
 
     def score() -> dict[str, float]:
         return recipe.score(
@@ -52,7 +66,7 @@ def train(options: argparse.Namespace) -> None:
         arguments,
         train_dataset=items,
         eval_dataset=dev_inputs,
-        optimizers=(make_optimizer(model, options.learning_rate, options.new_learning_rate), None),
+        optimizers=(make_optimizer(model, *rates), None),
         callbacks=[report, Checkpoints(options.save_steps)],
         passes=min(options.passes, options.training_passes),
         batch_tokens=options.batch_tokens,
@@ -75,17 +89,18 @@ def train(options: argparse.Namespace) -> None:
     trainer.accelerator.end_training()
 
 
-def _read(flag: str, paths: list[str]) -> list[Document]:
-    documents = list(files.read(paths))
-    if not any(document.sentences for document in documents):
-        raise ValueError(f"{flag}: {', '.join(paths)} has no sentences")
+def _read(options: argparse.Namespace, name: str) -> list[Document]:
+    paths = getattr(options, name)
+    documents = list(files.read(paths, task=options.task))
+    if not any(document.words for document in documents):
+        raise ValueError(f"--{name}: {', '.join(paths)} has no sentences")
     return documents
 
 
 def _digest(documents: list[Document]) -> str:
     digest = hashlib.sha256()
-    for text in conllu.write(documents):
-        digest.update(text.encode())
+    for document in documents:
+        digest.update(ascii(document).encode())
     return f"sha256:{digest.hexdigest()[:16]}"
 
 

@@ -1,6 +1,8 @@
 """The Trainer, with a backward for each refinement pass and a task's own development scores."""
 
 import functools
+import resource
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -52,7 +54,7 @@ class RefinementTrainer(Trainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         """Every process scores all of the development data, so they agree on the best model."""
         metrics = {f"eval_{name}": value for name, value in self.score().items()}
-        self.log(dict(metrics))
+        self.log(metrics | {"peak_memory_gib": _peak_bytes(self.args.device) / 2**30})
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
@@ -60,17 +62,32 @@ class RefinementTrainer(Trainer):
         return 0
 
 
+def _peak_bytes(device: torch.device) -> int:
+    """Since the run began: allocated on a GPU, and otherwise resident in this process."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def _as_batch(items: list[Any]) -> dict[str, Any]:
     return {"items": items}
 
 
-def make_optimizer(model: TaskModel, pretrained_rate: float, new_rate: float) -> torch.optim.Optimizer:
-    pretrained = set(model.encoder.pretrained_parameters())
+def make_optimizer(
+    model: TaskModel, pretrained_rate: float, new_rate: float, table_rate: float
+) -> torch.optim.Optimizer:
+    pretrained = {weight for encoder in model.encoders() for weight in encoder.pretrained_parameters()}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for weight in model.parameters():
+    for name, weight in model.named_parameters():
         if weight.requires_grad:
-            rate, decay = pretrained_rate if weight in pretrained else new_rate, 0.01 * (weight.dim() > 1)
-            groups.setdefault((rate, decay), []).append(weight)
+            rate = (
+                pretrained_rate
+                if weight in pretrained
+                else table_rate
+                if "relation_tables" in name
+                else new_rate
+            )
+            groups.setdefault((rate, 0.01 * (weight.dim() > 1)), []).append(weight)
     settings = [
         {"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()
     ]

@@ -1,17 +1,16 @@
 """The parser's training flags, and how they make a model and its data."""
 
 import argparse
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from g2g.formats import files
-from g2g.formats.document import Document, error_at, sentences_of
+from g2g.formats.document import Document, sentences_of
 from g2g.formats.trees import tree_of
 from g2g.metrics import attachment
-from g2g.nn import saving
+from g2g.metrics.pairing import paired_sentences
 from g2g.tasks.parser.model import Parser, ParserConfig
 
 BEST_BY = "las"
@@ -58,8 +57,7 @@ def prepare(
     model = Parser(config, transformer)
     model.tokenizer = tokenizer
     if start == "parser":
-        saving.read_config(options.start_parser, expected_type=ParserConfig.model_type)
-        model.first_parsers = [Parser.open(options.start_parser)]
+        model.use_parser(options.start_parser)
     if start == "input":
         return model, _matching(options.start_train, train), _matching(options.start_dev, dev)
     return model, train, dev
@@ -80,9 +78,5 @@ def score(model: Parser, gold: Sequence[Document], predicted: Sequence[Document]
 
 def _matching(paths: list[str], gold: list[Document]) -> list[Document]:
     documents = list(files.read(paths))
-    for own, other in itertools.zip_longest(sentences_of(documents), sentences_of(gold)):
-        if own is None:
-            raise error_at(other, 0, f"this sentence has no starting tree: {', '.join(paths)} ends before it")
-        if other is None or [word.form for word in own.words] != [word.form for word in other.words]:
-            raise error_at(own, 0, "this sentence's words are not those of the gold sentence in its place")
+    list(paired_sentences(gold, documents))  # The words must be the same.
     return documents

@@ -27,16 +27,21 @@ def flatten(
 
 def head_pieces(row: Row, heads: Tensor) -> Tensor:
     """A word's first piece stands for it, and a sentence's opening token for its root."""
-    head_word = row.first_word[row.sentence] + heads - 1
-    return row.first[head_word].where(heads > 0, row.opening[row.sentence])
+    head_word = row.first_word[row.item] + (heads - 1).clamp(min=0)
+    return row.first[head_word].where(heads > 0, row.opening[row.item])
+
+
+def no_arcs(words: int) -> Tree:
+    return Tree((-1,) * words, ("",) * words)
 
 
 def encode(row: Row, trees: Sequence[Tree], deprel_ids: Mapping[str, int]) -> RelationGraph:
+    """A word whose head is -1 has no arc."""
     heads, deprels = flatten(trees, deprel_ids, row.ids.device)
     kinds = len(deprel_ids) + _RESERVED
     piece_heads, piece_deprels = (
         row.first[row.word].where(row.word >= 0, -1),
         torch.full_like(row.ids, kinds - 1),
     )
-    piece_heads[row.first], piece_deprels[row.first] = head_pieces(row, heads), deprels
+    piece_heads[row.first], piece_deprels[row.first] = head_pieces(row, heads).where(heads >= 0, -1), deprels
     return RelationGraph.from_heads(piece_heads[None], piece_deprels[None], kinds)

@@ -1,0 +1,56 @@
+"""What the layouts with a line for each word share."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from g2g.formats.document import Sentence, error_at
+
+Line = tuple[int, str]  # its number in the file, and its text
+
+
+def numbered(lines: Iterable[str]) -> Iterator[Line]:
+    for number, line in enumerate(lines, 1):
+        yield number, line.rstrip(" \t\r\n").lstrip("\ufeff")  # Joined files have a byte-order mark each.
+
+
+def blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    """What stands between blank lines. Comments alone belong to the next block."""
+    block: list[Line] = []
+    for is_text, group in itertools.groupby(lines, lambda line: bool(line[1])):
+        if is_text:
+            block += group
+            if any(line[0] != "#" for _, line in block):
+                yield block
+                block = []
+    if block:
+        yield block
+
+
+def split(line: str) -> list[str]:
+    """At tabs, or at runs of spaces in a line that has none."""
+    return (
+        [cell.strip(" ") for cell in line.split("\t")] if "\t" in line else [*filter(None, line.split(" "))]
+    )
+
+
+def table(block: list[Line], file: str) -> list[list[str]]:
+    """The cells of lines that must all have as many."""
+    rows = [split(line) for _, line in block]
+    check_widths([len(row) for row in rows], [number for number, _ in block], file)
+    return rows
+
+
+def check_widths(widths: list[int], numbers: list[int], file: str) -> None:
+    usual = max(set(widths), key=lambda width: (widths.count(width), width))
+    for width, number in zip(widths, numbers, strict=True):
+        if width != usual:
+            raise ValueError(
+                f"{file}:{number}: expected {usual} columns, as the rest of this sentence has, got {width}"
+            )
+
+
+def form_of(sentence: Sentence, index: int) -> str:
+    form = sentence.words[index].form
+    if not form or form != form.strip(" ") or any(character in form for character in "\t\r\n"):
+        raise error_at(sentence, index, f"a column cannot hold the word {form!r}; use .jsonl")
+    return form

@@ -1,0 +1,1 @@
+"""Files with clusters of mentions."""

@@ -1,0 +1,120 @@
+"""CorefUD: CoNLL-U with brackets in MISC as `Entity=`, and `# newdoc` between documents."""
+
+import functools
+import itertools
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from g2g.formats import conllu
+from g2g.formats.coref.brackets import Brackets, clusters_of, marks
+from g2g.formats.document import Document, Sentence, Span, sentences_of
+
+_NEWDOC = re.compile(r"#\s*newdoc(?:\s+id\s*=\s*(.*))?")
+_BRACKET = re.compile(r"\(([^()-]+)[^()]*(\)?)|([^()]+)\)")
+_PART = re.compile(r"(.*)\[([0-9]+)/[0-9]+\]")
+_DECLARATION = "# global.Entity = eid-etype-head-other"
+_ABOUT_ENTITIES = ("Entity=", "Bridge=", "SplitAnte=")
+
+
+def read(lines: Iterable[str], file: str) -> Iterator[Document]:
+    document, changed = Document([]), Counter[str]()
+    for sentence in sentences_of(conllu.read(lines, file)):
+        assert sentence._source is not None
+        if newdoc := next(filter(None, map(_NEWDOC.fullmatch, sentence._source.lines)), None):
+            if document.sentences:
+                yield _with_clusters(document, file, changed)
+            document = Document([], name=newdoc[1])
+        document.sentences.append(sentence)
+    if document.sentences:
+        yield _with_clusters(document, file, changed)
+    for what, count in (+changed).items():
+        warnings.warn(f"{file}: {count} {what}", stacklevel=1)
+
+
+def _with_clusters(document: Document, file: str, changed: Counter[str]) -> Document:
+    brackets, count = Brackets(file), 0
+    for sentence in document.sentences:
+        assert sentence._source is not None
+        word_lines = dict(sentence._source.word_lines)
+        number = min(word_lines.values()) - min(word_lines) - 1
+        for place, line in enumerate(sentence._source.lines):
+            number = word_lines.get(place, number + 1)
+            first, count = count, count + (place in word_lines)  # An empty node covers no word.
+            if "Entity=" in line and not line.startswith("#"):
+                _read_brackets(line.split("\t")[conllu.MISC], brackets, first, count, number)
+    document.clusters = clusters_of(document, _whole_mentions(brackets.finish(), changed))
+    return document
+
+
+def _read_brackets(misc: str, brackets: Brackets, first: int, stop: int, line: int) -> None:
+    for value in (field.removeprefix("Entity=") for field in misc.split("|") if field.startswith("Entity=")):
+        if _BRACKET.sub("", value):
+            expected = "brackets such as (e3-person, e3) or (e3)"
+            raise ValueError(f"{brackets.file}:{line}: expected {expected} as Entity, got {value!r}")
+        for opened, closes, closed in _BRACKET.findall(value):
+            if opened:
+                brackets.open(opened, first, line)
+            if closes or closed:
+                brackets.close(opened or closed, stop, line)
+
+
+def _whole_mentions(
+    entities: dict[str, list[tuple[int, int]]], changed: Counter[str]
+) -> Iterator[list[tuple[int, int]]]:
+    """A span is a range of words, which CorefUD's discontinuous mentions and zeros are not."""
+    whole, parts = defaultdict[str, list[tuple[int, int]]](list), []
+    for entity, ranges in entities.items():
+        if part := _PART.fullmatch(entity):
+            parts += [(part[1], ends, part[2] == "1") for ends in ranges]
+        else:
+            whole[entity] += ranges
+    for index, (entity, (first, stop), is_first) in enumerate(ordered := sorted(parts)):
+        if is_first or not index or ordered[index - 1][0] != entity:
+            whole[entity].append((first, stop))
+            changed["discontinuous mentions are read with their gaps filled"] += 1
+        else:
+            whole[entity][-1] = (whole[entity][-1][0], stop)
+    for ranges in whole.values():
+        changed["mentions of empty nodes alone are left out"] += sum(a == b for a, b in ranges)
+        yield [(first, stop) for first, stop in ranges if first < stop]
+
+
+def write(documents: Iterable[Document]) -> Iterator[str]:
+    """Entity replaces the file's own, and Bridge and SplitAnte, which name its entities, go with it."""
+    sentence_numbers, entities = itertools.count(1), 0
+    for number, document in enumerate(documents, 1):
+        names = [f"e{entities + index}" for index, _ in enumerate(document.clusters, 1)]  # unique in the file
+        fields = functools.partial(_fields, _heads(document.sentences))
+        cells, words = marks(document.clusters, names.__getitem__, fields), itertools.count()
+        entities += len(names)
+        for index, sentence in enumerate(each for each in document.sentences if each.words):
+            lines = conllu.lines_of(sentence, document.text, next(sentence_numbers))
+            lines = [line for line in lines if not re.match(r"#\s*global\.Entity", line)]
+            if index == 0:
+                if not any(map(_NEWDOC.fullmatch, lines)):
+                    name = " ".join((document.name or f"document-{number}").splitlines())
+                    lines.insert(0, f"# newdoc id = {name}")
+                lines.insert(1 + [bool(_NEWDOC.fullmatch(line)) for line in lines].index(True), _DECLARATION)
+            for place, line in enumerate(lines):
+                if not line.startswith("#"):
+                    own = cells.get(next(words), []) if line.partition("\t")[0].isdecimal() else []
+                    entity = [f"Entity={''.join(own)}"] if own else []
+                    lines[place] = conllu.with_misc(line, _ABOUT_ENTITIES, entity)
+            yield "\n".join(lines) + "\n\n"
+
+
+def _heads(sentences: Sequence[Sentence]) -> list[int]:
+    """Numbered through the document; -1 for a root, or with no tree."""
+    heads: list[int] = []
+    for sentence in sentences:
+        first = len(heads)
+        heads += [first + word.head - 1 if word.head else -1 for word in sentence.words]
+    return heads
+
+
+def _fields(heads: list[int], span: Span) -> str:
+    """No type, and the place of the first word whose head is outside the mention."""
+    places = (place for place, word in enumerate(span.words, 1) if heads[word] not in span.words)
+    return f"--{next(places, 1)}"

@@ -1,0 +1,65 @@
+"""JSON Lines with `doc_key`, `sentences` and `clusters`. A mention is its first and last word, from 0."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from g2g.formats import records
+from g2g.formats.coref.brackets import clusters_of
+from g2g.formats.document import Document
+
+
+def read(lines: Iterable[str], file: str) -> Iterator[Document]:
+    return records.read(lines, file, _parse)
+
+
+def _parse(record: dict[str, Any]) -> Document:
+    sentences = records.listed(records.required(record, "sentences"), "sentences", list, "lists of words")
+    document = Document([records.sentence(forms, "sentences") for forms in sentences])
+    document.name = str(record["doc_key"]) if "doc_key" in record else None
+    words = document.words
+    if "word_offsets" in record:
+        offsets = _pairs(record["word_offsets"], "word_offsets")
+        document.text = records.required(record, "text")
+        if not isinstance(document.text, str) or [document.text[a:b] for a, b in offsets] != [
+            word.form for word in words
+        ]:
+            raise ValueError("word_offsets: expected each word's characters in text")
+        for word, offset in zip(words, offsets, strict=True):
+            word.start, word.end = offset
+    clusters = records.listed(record.get("clusters", []), "clusters", list, "lists of mentions")
+    for first, last in (mention for cluster in clusters for mention in _pairs(cluster, "clusters")):
+        if not 0 <= first <= last < len(words):
+            raise ValueError(
+                f"clusters: expected a first and a last word from 0 to {len(words) - 1}, got [{first}, {last}]"
+            )
+    document.clusters = clusters_of(document, ([(a, b + 1) for a, b in cluster] for cluster in clusters))
+    return document
+
+
+def _pairs(value: Any, name: str) -> list[list[int]]:
+    for pair in records.listed(value, name, list, "pairs of numbers"):
+        if len(records.listed(pair, name, int, "two whole numbers")) != 2:
+            raise ValueError(f"{name}: expected two numbers, got {pair}")
+    return value
+
+
+def write(documents: Iterable[Document]) -> Iterator[str]:
+    """Other keys stay. A document with a text also gets half-open character offsets."""
+    for number, document in enumerate(documents, 1):
+        record = (
+            {"doc_key": document.name or f"document-{number}"}
+            | document._record
+            | {
+                "sentences": [[word.form for word in sentence.words] for sentence in document.sentences],
+                "clusters": [
+                    [[span.words[0], span.words[-1]] for span in each] for each in document.clusters
+                ],
+            }
+        )
+        if document.text is not None:
+            record |= {
+                "text": document.text,
+                "word_offsets": [[word.start, word.end] for word in document.words],
+                "cluster_offsets": [[[span.start, span.end] for span in each] for each in document.clusters],
+            }
+        yield records.dump(record)

@@ -1,0 +1,52 @@
+"""JSON Lines: one object on each line."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from g2g.formats.document import Document, Sentence, Source, Word
+
+
+def read(lines: Iterable[str], file: str, parse: Callable[[dict[str, Any]], Document]) -> Iterator[Document]:
+    """Adds the file and the line to `parse`'s errors. A document keeps its record, for writing back."""
+    for number, line in enumerate(lines, 1):
+        if not (line := line.strip().lstrip("\ufeff")):
+            continue
+        try:
+            if not isinstance(record := json.loads(line), dict):
+                raise ValueError(f"expected a JSON object on each line, got a {type(record).__name__}")
+            dump(record).encode()
+            document = parse(record)
+        except json.JSONDecodeError as error:
+            cause = f"expected a JSON object on each line: {error.msg} at column {error.colno}"
+            raise ValueError(f"{file}:{number}: {cause}") from None
+        except UnicodeEncodeError:
+            raise ValueError(f"{file}:{number}: a string has half of a surrogate pair") from None
+        except ValueError as error:
+            raise ValueError(f"{file}:{number}: {error}") from None
+        document._record = record
+        for each in document.sentences:
+            each._source = Source(file, [], [(0, number)] * len(each.words), layout="jsonl")
+        yield document
+
+
+def dump(record: dict[str, Any]) -> str:
+    return json.dumps(record, ensure_ascii=False) + "\n"
+
+
+def listed(value: Any, name: str, kind: type, what: str) -> list[Any]:
+    """`value`, if it is a list of `kind`."""
+    wrong = [each for each in value if type(each) is not kind] if isinstance(value, list) else [value]
+    if wrong:
+        raise ValueError(f"{name}: expected a list of {what}, and found {json.dumps(wrong[0])[:60]}")
+    return value
+
+
+def required(record: dict[str, Any], key: str) -> Any:
+    if key not in record:
+        raise ValueError(f'expected the key "{key}", and found only {", ".join(record) or "{}"}')
+    return record[key]
+
+
+def sentence(forms: Any, name: str) -> Sentence:
+    return Sentence([Word(form) for form in listed(forms, name, str, "words")])

@@ -1,0 +1,1 @@
+"""Files with predicates and their arguments."""

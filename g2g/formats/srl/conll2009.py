@@ -1,0 +1,82 @@
+"""CoNLL-2009. Trees are the predicted ones, PHEAD and PDEPREL, if the file has them."""
+
+from collections.abc import Iterable, Iterator
+
+from g2g.formats import columns, conllu
+from g2g.formats.document import Document, Sentence, Source, Word, nonempty_sentences
+from g2g.formats.srl import head_columns
+
+LAYOUT = "conll2009"
+_LEMMA, _HEAD, _DEPREL, _FILLPRED, _PRED = (
+    2,
+    8,
+    10,
+    12,
+    13,
+)  # The predicted twin of the first three follows each.
+
+
+def read(lines: Iterable[str], file: str) -> Iterator[Document]:
+    return (Document([parse(block, file)]) for block in columns.blocks(columns.numbered(lines)))
+
+
+def is_own(block: list[columns.Line]) -> bool:
+    row = columns.split(next((line for _, line in block if not line.startswith("#")), ""))
+    return len(row) >= _FILLPRED and row[0] == "1" and not any("*" in cell for cell in row[_HEAD:_PRED])
+
+
+def parse(block: list[columns.Line], file: str) -> Sentence:
+    places = [place for place, (_, line) in enumerate(block) if not line.startswith("#")]
+    source = Source(file, [line for _, line in block], [(at, block[at][0]) for at in places], layout=LAYOUT)
+    if not places:
+        raise ValueError(f"{file}:{block[0][0]}: this sentence has no words")
+    rows, words = columns.table([block[place] for place in places], file), list[Word]()
+    for row, (_, number) in zip(rows, source.word_lines, strict=True):
+        if len(row) < _FILLPRED:
+            raise ValueError(
+                f"{file}:{number}: expected the 14 or more columns of CoNLL-2009, got {len(row)}"
+            )
+        if row[0] != str(len(words) + 1):
+            raise ValueError(f"{file}:{number}: expected word {len(words) + 1}, got the ID {row[0]!r}")
+        lemma, head, deprel = (
+            next((cell for cell in (row[at + 1], row[at]) if cell != "_"), None)
+            for at in (_LEMMA, _HEAD, _DEPREL)
+        )
+        if head is not None and not head.isdecimal():
+            raise ValueError(f"{file}:{number}: expected a number or _ as HEAD, got {head!r}")
+        words.append(Word(row[1], head=None if head is None else int(head), deprel=deprel, lemma=lemma))
+    conllu.check_heads(words, source)
+    sentence = Sentence(words, _source=source)
+    if len(rows[0]) > _FILLPRED:
+        marks = [[*row, "_"][_FILLPRED : _PRED + 1] for row in rows]
+        senses = {
+            at: None if sense == "_" else sense
+            for at, (fill, sense) in enumerate(marks)
+            if {fill, sense} != {"_"}
+        }
+        sentence.frames = head_columns.frames_of(sentence, senses, [row[_PRED + 1 :] for row in rows])
+    return sentence
+
+
+def write(documents: Iterable[Document]) -> Iterator[str]:
+    return (text_of(sentence) for document in documents for sentence in nonempty_sentences([document]))
+
+
+def text_of(sentence: Sentence) -> str:
+    if (source := sentence._source) and source.layout == LAYOUT:
+        lines, places = list(source.lines), [place for place, _ in source.word_lines]
+    else:
+        lines = [_new_line(sentence, index) for index in range(len(sentence.words))]
+        places = list(range(len(lines)))
+    if sentence.frames is not None:
+        marks = {frame.head: ["Y", frame.sense or "_"] for frame in sentence.frames}
+        for word, (place, row) in enumerate(zip(places, head_columns.cells_of(sentence, "_"), strict=True)):
+            lines[place] = "\t".join([*columns.split(lines[place])[:_FILLPRED], *marks.get(word, "__"), *row])
+    return "\n".join(lines) + "\n\n"
+
+
+def _new_line(sentence: Sentence, index: int) -> str:
+    word = sentence.words[index]
+    twice = (word.lemma, word.upos, None, word.head, word.deprel)
+    cells = ["_" if value is None else str(value) for value in twice for _ in range(2)]
+    return "\t".join([str(index + 1), columns.form_of(sentence, index), *cells])

@@ -1,0 +1,44 @@
+"""A column for each predicate, with a role on each argument's head word."""
+
+from collections.abc import Sequence
+
+from g2g.formats.document import Frame, Sentence, argument_of, error_at, span_of
+
+
+def check_count(sentence: Sentence, predicates: int, columns: int) -> None:
+    """No columns at all is a file that marks its predicates and leaves the rest to a model."""
+    if columns not in (0, predicates):
+        raise error_at(sentence, 0, f"expected a column for each of {predicates} predicates, got {columns}")
+
+
+def frames_of(
+    sentence: Sentence, senses: dict[int, str | None], cells: Sequence[Sequence[str]]
+) -> list[Frame]:
+    """`senses` is by predicate word, and `cells` has each word's row."""
+    columns = [*zip(*cells, strict=True)]
+    if not senses and {cell for row in cells for cell in row} <= {"_"}:
+        return []
+    check_count(sentence, len(senses), len(columns))
+    spans = [span_of(sentence.words, word, word + 1) for word in range(len(cells))]
+    frames = []
+    for (head, sense), column in zip(senses.items(), columns or [()] * len(senses), strict=True):
+        roles = [(word, role) for word, role in enumerate(column) if role not in ("_", "V")]
+        for word in (word for word, role in roles if not role):
+            raise error_at(sentence, word, "a role is empty; write _ for none")
+        frames.append(
+            Frame(head, spans[head], sense, tuple(argument_of(spans[word], role) for word, role in roles))
+        )
+    return frames
+
+
+def cells_of(sentence: Sentence, on_predicate: str) -> list[list[str]]:
+    frames = sorted(sentence.frames or (), key=lambda frame: frame.head)
+    cells = [["_"] * len(frames) for _ in sentence.words]
+    for column, frame in enumerate(frames):
+        cells[frame.head][column] = on_predicate
+        for argument in frame.arguments:
+            if len(argument.words) > 1:
+                cause = f"this format has one word for each argument, and cannot hold {argument.text!r}; use .conll"
+                raise error_at(sentence, argument.words[0], cause)
+            cells[argument.words[0]][column] = argument.role
+    return cells

@@ -1,0 +1,21 @@
+"""The suffix .conll: bracket columns, or CoNLL-2009, whichever the lines have."""
+
+from collections.abc import Iterable, Iterator
+
+from g2g.formats import columns
+from g2g.formats.document import Document
+from g2g.formats.srl import brackets, conll2009
+
+
+def read(lines: Iterable[str], file: str) -> Iterator[Document]:
+    layout = None
+    for block in columns.blocks(columns.numbered(lines)):
+        layout = layout or (conll2009 if conll2009.is_own(block) else brackets)
+        yield Document([layout.parse(block, file)])
+
+
+def write(documents: Iterable[Document]) -> Iterator[str]:
+    for index, document in enumerate(documents):
+        for number, sentence in enumerate(document.sentences):
+            is_2009 = sentence._source and sentence._source.layout == conll2009.LAYOUT
+            yield conll2009.text_of(sentence) if is_2009 else brackets.text_of(sentence, index, number)

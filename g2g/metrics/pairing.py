@@ -1,0 +1,56 @@
+"""Sets predictions beside the gold annotation of the same words."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Set
+
+from g2g.formats.document import Document, Sentence, error_at, sentences_of
+
+
+def f1(precision: float, recall: float) -> float:
+    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
+
+
+def overlap_scores(pairs: Iterable[tuple[Set[object], Set[object]]]) -> dict[str, float]:
+    """Precision, recall and F1, pooled over pairs of gold and predicted sets."""
+    right = expected = found = 0
+    for gold, predicted in pairs:
+        right, expected, found = right + len(gold & predicted), expected + len(gold), found + len(predicted)
+    precision, recall = 100 * right / max(found, 1), 100 * right / max(expected, 1)
+    return {"precision": precision, "recall": recall, "f1": f1(precision, recall)}
+
+
+def paired_documents(
+    gold: Iterable[Document], predicted: Iterable[Document]
+) -> list[tuple[Document, Document]]:
+    """By name if both sides have the same distinct names, and otherwise in order."""
+    gold, predicted = list(gold), list(predicted)
+    if len(gold) != len(predicted):
+        raise ValueError(f"the gold data has {len(gold)} documents, and the prediction {len(predicted)}")
+    by_name = {document.name: document for document in predicted}
+    if len(by_name) == len(gold) and by_name.keys() == {document.name for document in gold}:
+        predicted = [by_name[document.name] for document in gold]
+    for number, (key, own) in enumerate(zip(gold, predicted, strict=True), 1):
+        forms = [[word.form for word in side.words] for side in (key, own)]
+        # Scorers' own test files fill the word column freely, so under one name only the count must agree.
+        is_named = key.name is not None and key.name == own.name
+        if len(forms[0]) != len(forms[1]) or not (is_named or forms[0] == forms[1]):
+            at, (expected, found) = next(
+                (at, pair) for at, pair in enumerate(itertools.zip_longest(*forms), 1) if pair[0] != pair[1]
+            )
+            raise ValueError(
+                f"document {key.name or number}: word {at} is {expected!r} in the gold data, and {found!r} "
+                "in the prediction"
+            )
+    return list(zip(gold, predicted, strict=True))
+
+
+def paired_sentences(
+    gold: Iterable[Document], predicted: Iterable[Document]
+) -> Iterator[tuple[Sentence, Sentence]]:
+    sides = ((each for each in sentences_of(side) if each.words) for side in (gold, predicted))
+    for key, own in itertools.zip_longest(*sides):
+        if own is None:
+            raise error_at(key, 0, "the other file ends before this sentence")
+        if key is None or [word.form for word in own.words] != [word.form for word in key.words]:
+            raise error_at(own, 0, "this sentence's words are not those of the gold sentence in its place")
+        yield key, own

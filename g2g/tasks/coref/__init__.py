@@ -1,0 +1,1 @@
+"""Coreference by graph refinement, over whole documents."""

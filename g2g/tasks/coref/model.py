@@ -1,0 +1,180 @@
+"""The coreference model: an encoder that reads the last mentions and links, and scorers of the next."""
+
+import copy
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from g2g.formats.document import Document, Span, span_of
+from g2g.nn import subwords
+from g2g.nn.encoder import GraphEncoder
+from g2g.nn.ranges import rows
+from g2g.nn.refinement import Pass
+from g2g.nn.task_model import TaskConfig, TaskModel
+from g2g.tasks.coref import antecedents, graph, mentions, reduced, windows
+from g2g.tasks.coref.graph import Candidates, Mentions
+from g2g.tasks.coref.items import NUM_CASES, Item, describe_words
+
+CONTEXTS = ("linked", "full", "windows", "reduced")
+
+
+class CorefConfig(TaskConfig):
+    model_type = "g2g-coref"
+
+    context: str = "linked"
+    singletons: bool = True
+    segment_length: int = 256  # subwords; a window has twice as many
+    longest_mention: int = 32  # words
+    links: int = 2
+    graph_noise: float = 0.0
+    near_antecedents: int = 256
+    far_antecedents: int = 4
+    rescored_antecedents: int = 24
+    scorer_size: int = 256
+    scorer_dropout: float = 0.2
+
+
+class Coref(TaskModel):
+    config_class = CorefConfig
+
+    def __init__(self, config: CorefConfig, pretrained: PreTrainedModel | None = None) -> None:
+        super().__init__(config)
+        source = pretrained or config.transformer or {}
+        is_reduced = config.context == "reduced"
+        self.detector = GraphEncoder(copy.deepcopy(source), 1, (), NUM_CASES) if is_reduced else None
+        self.encoder = GraphEncoder(source, len(graph.Link), config.terms or (), NUM_CASES, per_head=True)
+        self.from_detector = nn.Linear(self.encoder.width, self.encoder.input_width) if is_reduced else None
+        sizes = self.encoder.width, config.scorer_size, config.scorer_dropout
+        self.mentions = mentions.MentionScorer(*sizes, config.longest_mention)
+        self.antecedents = antecedents.AntecedentScorer(
+            *sizes, config.near_antecedents, config.far_antecedents, config.rescored_antecedents
+        )
+        self.post_init()
+
+    def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
+        keys = [graph.from_clusters(each.clusters, self.device) for each in gold or ()] or [None] * len(
+            documents
+        )
+        return [item for pair in zip(documents, keys, strict=True) for item in self._items_of(*pair)]
+
+    def _items_of(self, document: Document, gold: Mentions | None) -> Iterator[Item]:
+        sentences = [[word.form for word in each.words] for each in document.sentences if each.words]
+        is_windowed = self.config.context == "windows"
+        limit = min(self.config.segment_length * (1 + is_windowed), self.encoder.segment_limit)
+        parts = [range(len(sentences))] if sentences else []
+        if is_windowed:
+            lengths = [len(each) - 2 for each in subwords.split_words(self.tokenizer, sentences, limit)]
+            parts = windows.cut(lengths, limit // 2 - 1)
+        offsets = [0, *itertools.accumulate(map(len, sentences))]
+        for part in parts:
+            forms, start, stop = sentences[part.start : part.stop], offsets[part.start], offsets[part.stop]
+            own = None if gold is None else gold.select((gold.first >= start) & (gold.last < stop), -start)
+            pieces = subwords.split_document(self.tokenizer, forms, limit)
+            sentence, form, case = describe_words(forms, self.device)
+            yield Item(document, start, pieces, sentence, form, case, own)
+
+    def forward(
+        self,
+        items: Sequence[Item],
+        graphs: Sequence[Any],
+        counts: Sequence[bool] | None = None,
+        decode: bool = True,
+    ) -> Pass:
+        """One pass that reads `graphs`. With `counts`, also the loss of the items that count."""
+        row = subwords.pack([item.pieces for item in items], self.device)
+        is_first = graphs[0] is None
+        pieces, row = self._encode(row, items, graphs)
+        by_item = rows(pieces, row.first).float().split([len(item.sentence) for item in items])
+        losses, results = [], []
+        with torch.autocast(self.device.type, enabled=False):
+            for number, (item, vectors, before) in enumerate(zip(items, by_item, graphs, strict=True)):
+                detected = None if is_first else before.detected
+                loss, found = (0.0, detected[0]) if detected else self._find_mentions(item, vectors)
+                if is_first and self.config.passes > 1:
+                    result = _unlinked(found)
+                    if self.detector is not None:
+                        detected = found, pieces.detach()[row.piece_item == number]
+                else:
+                    link_loss, result = self._link(item, vectors, found)
+                    loss = loss + link_loss
+                losses.append(loss)
+                results.append(dataclasses.replace(result, detected=detected))
+        if counts is None:
+            return Pass(None, results)
+        total: Any = sum(loss * count for loss, count in zip(losses, counts, strict=True)) / len(row.first)
+        if (
+            self.detector is not None and not is_first
+        ):  # Every weight must join the loss that processes share.
+            idle = (*self.detector.parameters(), *self.mentions.parameters())
+            total = total + sum(0 * weight.flatten()[0] for weight in idle)
+        return Pass(total, results)
+
+    def _encode(
+        self, row: subwords.Row, items: Sequence[Item], graphs: Sequence[Any]
+    ) -> tuple[Tensor, subwords.Row]:
+        """A vector for each piece, and the row that they belong to."""
+        case, added = torch.cat([item.case for item in items]), None
+        if self.config.context == "full":
+            row = dataclasses.replace(row, segment=row.piece_item)
+        if graphs[0] is None:
+            return (self.detector or self.encoder)(row, None, case), row
+        if self.from_detector is not None:
+            spans = [(each.detected[0], start) for each, start in zip(graphs, row.first_word, strict=True)]
+            spans += [
+                (item.gold, start) for item, start in zip(items, row.first_word, strict=True) if item.gold
+            ]
+            first, last = (
+                torch.cat([getattr(each, end) + start for each, start in spans]) for end in ("first", "last")
+            )
+            row, kept = reduced.reduce(row, first, last)
+            added = self.from_detector(torch.cat([each.detected[1] for each in graphs])[kept])
+        if self.training and self.config.graph_noise:
+            graphs = [graph.corrupt(each, self.config.graph_noise) for each in graphs]
+        return self.encoder(row, graph.encode(row, graphs, self.config.links), case, added), row
+
+    def _find_mentions(self, item: Item, vectors: Tensor) -> tuple[Tensor | float, Candidates]:
+        logits = self.mentions(vectors, item.sentence)
+        return 0.0 if item.gold is None else mentions.loss(logits, item.gold), mentions.candidates(logits)
+
+    def _link(self, item: Item, vectors: Tensor, found: Candidates) -> tuple[Tensor | float, Mentions]:
+        """Missed gold mentions are scored in training, but stay out of the graph that the next pass reads."""
+        spans, cluster = (
+            (found, None) if item.gold is None else mentions.with_gold(found, item.gold, len(vectors))
+        )
+        coarse, fine = self.antecedents(vectors, spans, item.form, item.sentence)
+        loss = 0.0 if cluster is None else antecedents.loss(coarse, cluster) + antecedents.loss(fine, cluster)
+        return loss, antecedents.decode(fine, spans)
+
+    def _annotate_all(self, items: list[Item], passes: int) -> None:
+        if self.config.context != "windows":
+            return super()._annotate_all(items, passes)
+        for _, group in itertools.groupby(items, lambda item: id(item.document)):
+            own = list(group)
+            self.annotate(
+                own[0], windows.refine(lambda item, given: self([item], [given]).graphs[0], own, passes)
+            )
+
+    def annotate(self, item: Item, history: list[Mentions]) -> None:
+        document, words = item.document, item.document.words
+        document.history = []
+        for found in history:
+            clusters: dict[int, list[Span]] = {}
+            for first, last, cluster in torch.stack([found.first, found.last, found.cluster], 1).tolist():
+                clusters.setdefault(cluster, []).append(span_of(words, first, last + 1, document.text))
+            document.history.append(
+                [each for each in clusters.values() if self.config.singletons or len(each) > 1]
+            )
+        document.clusters = document.history[-1]
+
+
+def _unlinked(found: Candidates) -> Mentions:
+    alone = torch.arange(len(found.first), device=found.first.device)
+    return Mentions(found.first, found.last, alone).select(found.logit > 0)
+
+
+Model = Coref

@@ -1,0 +1,63 @@
+"""Overlapping windows: each is refined in turn, given what the one before found in their overlap."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import torch
+
+from g2g.nn.subwords import runs
+from g2g.tasks.coref.graph import Mentions, grouped
+from g2g.tasks.coref.items import Item
+
+Step = Callable[[Item, Mentions | None], Mentions]
+
+
+def cut(lengths: Sequence[int], stride: int) -> list[range]:
+    """The sentences of each window: two neighbouring runs of up to `stride` subwords."""
+    halves = runs(lengths, stride)
+    return [range(a.start, b.stop) for a, b in itertools.pairwise(halves)] or halves
+
+
+def refine(step: Step, windows: Sequence[Item], passes: int) -> list[Mentions]:
+    """The whole document's mentions after each pass."""
+    histories: list[list[Mentions]] = []
+    for before, window in zip([None, *windows], windows, strict=False):
+        history = [given := step(window, None)]
+        if before is not None:
+            known, shift = histories[-1][-1], window.offset - before.offset
+            known = known.select(known.first >= shift, -shift)
+            given = _joined(known, given.select(given.first >= len(before.sentence) - shift))
+        while len(history) < passes:
+            history.append(step(window, given))
+            if history[-1] == given:
+                break
+            given = history[-1]
+        histories.append(history)
+    depth = max(map(len, histories))
+    return [merge(windows, [own[min(index, len(own) - 1)] for own in histories]) for index in range(depth)]
+
+
+def _joined(a: Mentions, b: Mentions) -> Mentions:
+    pairs = (a.first, b.first), (a.last, b.last), (a.cluster, b.cluster + len(a))
+    return Mentions(*map(torch.cat, pairs))
+
+
+def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
+    """A mention comes from the first window that holds it, where it has the most context before it.
+
+    A window's cluster continues the entity of its latest mention that the window before also found.
+    """
+    words = windows[-1].offset + len(windows[-1].sentence)
+    keys, entities, done, unused = [found[0].first[:0]], [found[0].first[:0]], 0, 0
+    for window, own in zip(windows, found, strict=True):
+        key = (own.first + window.offset) * words + own.last + window.offset
+        index = torch.arange(len(own), device=key.device)
+        entity, is_known = index + unused, torch.isin(key, keys[-1])
+        entity[is_known] = entities[-1][torch.searchsorted(keys[-1], key[is_known])]
+        anchor = index.scatter_reduce(0, own.cluster[is_known], index[is_known], "amax")
+        is_new = own.first + window.offset >= done
+        keys.append(key[is_new])
+        entities.append(entity[anchor[own.cluster]][is_new])
+        done, unused = window.offset + len(window.sentence), unused + len(own)
+    key = torch.cat(keys)
+    return grouped(key // words, key % words, torch.cat(entities))

@@ -1,0 +1,1 @@
+"""Syntax-aware semantic role labelling: SynG2G-Tr."""

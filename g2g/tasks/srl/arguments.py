@@ -1,0 +1,111 @@
+"""Scores each predicate's arguments. Its likeliest first and last words propose a bounded number of spans."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from g2g.nn.ranges import log_bucket, pool, rows
+from g2g.nn.scorers import PairScorer
+
+_BUCKETS = 11
+_GOLD_BONUS = 1e4
+
+
+class Predicates(NamedTuple):
+    """[predicates] each. Words are numbered through the row, as they are in `Spans`."""
+
+    head: Tensor
+    first: Tensor
+    last: Tensor
+    sentence: Tensor
+
+
+class Spans(NamedTuple):
+    predicate: Tensor
+    first: Tensor
+    last: Tensor
+
+
+class ArgumentScorer(nn.Module):
+    def __init__(self, width: int, size: int, dropout: float, roles: int, ends: int, has_spans: bool) -> None:
+        super().__init__()
+        self.ends, self.has_spans = ends, has_spans
+        self.dropout = nn.Dropout(dropout)
+        self.boundaries = nn.ModuleList(PairScorer(width, size // 2, dropout) for _ in range(1 + has_spans))
+        self.headedness = nn.Linear(width, 1) if has_spans else None
+        self.parts = nn.Linear(width, size * (3 if has_spans else 1))
+        self.predicate = nn.Sequential(nn.Linear(width, size), nn.GELU(), nn.Linear(size, 2 * size))
+        self.argument = nn.Linear(size, 2 * size)
+        self.product = nn.Linear(size, size, bias=False)
+        self.features = nn.Parameter(torch.zeros(3 * _BUCKETS, size))  # length, and distance on each side
+        self.output = nn.Linear(size, roles)
+
+    def forward(
+        self, vectors: Tensor, sentences: Tensor, predicates: Predicates, gold: Spans | None
+    ) -> tuple[Spans, Tensor, Tensor | float]:
+        """The spans, each one's score for every role, and the loss of the boundaries. No role scores 0.
+
+        `sentences` [sentences, longest] has the rows of `vectors`, and -1 for padding.
+        """
+        words = sentences[predicates.sentence]  # [predicates, longest]
+        start, loss, scores, choices = words[:, 0], 0.0, [], []
+        for scorer, end in zip(self.boundaries, ("first", "last"), strict=False):
+            own = scorer(vectors, sentences.clamp(min=0))[
+                predicates.sentence, predicates.head - start
+            ].float()
+            is_gold = torch.zeros_like(own)
+            if gold is not None:
+                is_gold[gold.predicate, getattr(gold, end) - start[gold.predicate]] = 1
+                losses = nn.functional.binary_cross_entropy_with_logits(own - 2, is_gold, reduction="none")
+                loss = loss + losses[words >= 0].sum()
+            ranks = (own.detach() + _GOLD_BONUS * is_gold).masked_fill(words < 0, -torch.inf)
+            choices.append(words.gather(1, ranks.topk(min(self.ends, words.shape[1]), 1).indices))
+            scores.append(own - 2)
+        spans = self._propose(predicates, choices)
+        at = spans.predicate * words.shape[1] - start[spans.predicate]
+        prior = sum(rows(own.flatten(), at + end) for own, end in zip(scores, spans[1:], strict=False))
+        return spans, self._roles(vectors, predicates, spans).float() + prior[:, None] - 2, loss
+
+    def _propose(self, predicates: Predicates, choices: list[Tensor]) -> Spans:
+        """A span does not cover its predicate. A head word may be its own argument, as a noun's can."""
+        if not self.has_spans:
+            predicate, place = (choices[0] >= 0).nonzero(as_tuple=True)
+            return Spans(predicate, choices[0][predicate, place], choices[0][predicate, place])
+        first, last = choices[0][:, :, None], choices[1][:, None]
+        is_apart = (last < predicates.first[:, None, None]) | (first > predicates.last[:, None, None])
+        predicate, a, b = ((first >= 0) & (first <= last) & is_apart).nonzero(as_tuple=True)
+        return Spans(predicate, choices[0][predicate, a], choices[1][predicate, b])
+
+    def _roles(self, vectors: Tensor, predicates: Predicates, spans: Spans) -> Tensor:
+        parts = self.parts(self.dropout(vectors)).float()
+        if self.headedness is None:
+            argument = rows(parts, spans.first)
+        else:
+            as_first, as_last, as_head = parts.chunk(3, 1)
+            weights = self.headedness(vectors)[:, 0].float().clamp(-30, 30).exp()
+            head = pool(as_head.contiguous(), weights, spans.first, spans.last)
+            argument = rows(as_first, spans.first) + rows(as_last, spans.last) + head
+        head = predicates.head[spans.predicate]
+        is_after = spans.first > head
+        distance = log_bucket((spans.first - head).where(is_after, head - spans.last), _BUCKETS)
+        features = torch.stack(
+            [log_bucket(spans.last - spans.first, _BUCKETS), distance + _BUCKETS * (1 + is_after)], 1
+        )
+        argument = (
+            argument + parts.new_zeros(len(head), 3 * _BUCKETS).scatter_(1, features, 1.0) @ self.features
+        )
+        a, a_factor = self.argument(nn.functional.gelu(argument)).chunk(2, 1)
+        predicate = self.dropout(self.predicate(self.dropout(rows(vectors, predicates.head))))
+        p, p_factor = rows(predicate, spans.predicate).chunk(2, 1)
+        return self.output(nn.functional.gelu(a + p + self.product(a_factor * p_factor)))
+
+
+def loss(spans: Spans, scores: Tensor, gold: Spans, roles: Tensor, words: int) -> Tensor:
+    """Cross-entropy over roles and no role, summed over the proposed spans."""
+    keys = torch.cat([(each.predicate * words + each.first) * words + each.last for each in (spans, gold)])
+    keys, place = keys.unique(return_inverse=True)
+    target = torch.zeros_like(keys).scatter_reduce(0, place[len(scores) :], roles + 1, "amax")
+    return nn.functional.cross_entropy(
+        nn.functional.pad(scores, (1, 0)), target[place[: len(scores)]], reduction="sum"
+    )

@@ -1,0 +1,31 @@
+"""The best set of arguments for one predicate."""
+
+import bisect
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_CORE = re.compile(r"A(?:RG)?[0-5A]")
+
+
+class Option(NamedTuple):
+    first: int
+    last: int
+    role: str
+    score: float  # above that of no role
+
+
+def choose(options: Iterable[Option], unique_core_roles: bool) -> list[Option]:
+    """The highest total with no overlap, by dynamic programming over the end and the core roles used."""
+    ends = [-1]
+    tables: list[dict[frozenset[str], tuple[float, tuple[Option, ...]]]] = [{frozenset(): (0.0, ())}]
+    for option in sorted(options, key=lambda each: each.last):
+        table = dict(tables[-1])
+        claimed = {option.role} if unique_core_roles and _CORE.fullmatch(option.role) else set()
+        for used, (total, chosen) in tables[bisect.bisect_left(ends, option.first) - 1].items():
+            key = used | claimed
+            if not used & claimed and (key not in table or total + option.score > table[key][0]):
+                table[key] = total + option.score, (*chosen, option)
+        ends.append(option.last)
+        tables.append(table)
+    return list(max(tables[-1].values(), key=lambda entry: entry[0])[1])

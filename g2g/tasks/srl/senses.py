@@ -1,0 +1,57 @@
+"""A predicate's sense, chosen among those that training saw for its form or its lemma."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from g2g.formats.document import Sentence, Word
+from g2g.nn.ranges import rows
+
+
+def lexicon_of(sentences: Iterable[Sentence]) -> dict[str, list[str]]:
+    senses: dict[str, set[str]] = {}
+    for sentence in sentences:
+        for frame in sentence.frames or ():
+            if frame.sense:
+                senses.setdefault(sentence.words[frame.head].form.lower(), set()).add(frame.sense)
+    return {form: sorted(senses[form]) for form in sorted(senses)}
+
+
+class SenseScorer(nn.Module):
+    def __init__(self, width: int, size: int, lexicon: dict[str, list[str]]) -> None:
+        super().__init__()
+        self.senses = sorted({sense for senses in lexicon.values() for sense in senses})
+        self.ids = {sense: index for index, sense in enumerate(self.senses)}
+        self.by_form = {form: [self.ids[sense] for sense in senses] for form, senses in lexicon.items()}
+        self.by_lemma: dict[str, list[int]] = {}
+        for sense, index in self.ids.items():
+            self.by_lemma.setdefault(sense.rpartition(".")[0], []).append(index)
+        self.projection = nn.Linear(width, size)
+        self.table = nn.Parameter(torch.zeros(len(self.senses), size))
+
+    def forward(self, vectors: Tensor, words: Sequence[Word]) -> tuple[Tensor, Tensor]:
+        """[predicates, choices]: senses, -1 for none, and their scores."""
+        known = [self.by_form.get(word.form.lower()) or self.by_lemma.get(_lemma(word), []) for word in words]
+        most = max([1, *map(len, known)])
+        padded = [[*own, *[-1] * (most - len(own))] for own in known]
+        choices = torch.tensor(padded, dtype=torch.long, device=vectors.device).view(-1, most)
+        scores = (rows(self.table, choices.clamp(min=0)) * self.projection(vectors)[:, None]).sum(2)
+        return choices, scores.masked_fill(choices < 0, -1e4)
+
+    def loss(self, vectors: Tensor, words: Sequence[Word], gold: Sequence[str | None]) -> Tensor:
+        choices, scores = self(vectors, words)
+        right = choices.new_tensor([self.ids.get(sense or "", -2) for sense in gold])
+        return -scores.log_softmax(1)[choices == right[:, None]].sum()
+
+    def decode(self, vectors: Tensor, words: Sequence[Word]) -> list[str]:
+        """An unknown word gets its first sense."""
+        choices, scores = self(vectors, words)
+        best = choices.gather(1, scores.argmax(1, keepdim=True))[:, 0].tolist()
+        return [
+            self.senses[i] if i >= 0 else f"{_lemma(word)}.01" for i, word in zip(best, words, strict=True)
+        ]
+
+
+def _lemma(word: Word) -> str:
+    return "_".join((word.lemma or word.form).lower().split())
