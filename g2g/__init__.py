@@ -5,11 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from g2g import nn, ops
-    from g2g.formats.document import Argument, Document, Frame, Sentence, Span, Word
+    from g2g.formats.document import Argument, Collocation, Document, Edge, Frame, Sentence, Span, Word
     from g2g.loading import load
     from g2g.nn.pretrained import add_relations
 
-__all__ = ["Argument", "Document", "Frame", "Sentence", "Span", "Word", "add_relations", "load", "nn", "ops"]
+__all__ = [
+    "Argument",
+    "Collocation",
+    "Document",
+    "Edge",
+    "Frame",
+    "Sentence",
+    "Span",
+    "Word",
+    "add_relations",
+    "load",
+    "nn",
+    "ops",
+]
 
 # Imported on first use: torch and transformers each take seconds, and some users need neither.
 _HOMES = {name: "g2g.formats.document" for name in __all__ if name[0].isupper()} | {

@@ -17,6 +17,7 @@ _COMMANDS = {
     "predict": "annotate a file",
     "evaluate": "score predictions against gold annotation",
     "show": "draw a file's annotation as an HTML page",
+    "match": "label a treebank's sentences automatically from a list of collocations",
 }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from g2g import tasks
 from g2g.formats import files
 from g2g.formats.document import Document
-from g2g.metrics import attachment, coreference, roles
+from g2g.metrics import attachment, collocations, coreference, edges, roles
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,8 @@ def _score(
         gold = list(gold)
         senses = roles.counts_senses(gold) if options.senses is None else options.senses
         return roles.score(gold, predicted, senses) | {"senses": senses}
-    return attachment.score(gold, predicted)
+    scorers = {"collocation": collocations.score, "graph": edges.score}
+    return scorers.get(options.task, attachment.score)(gold, predicted)
 
 
 def run(options: argparse.Namespace) -> int:

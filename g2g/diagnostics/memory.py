@@ -1,10 +1,14 @@
-"""Peak host memory of a call, as the operating system sees it: native scratch memory counts too."""
+"""Peak memory. The host's is as the operating system sees it, so native scratch memory counts too."""
 
 import ctypes
 import gc
 import re
+import resource
+import sys
 from collections.abc import Callable
 from pathlib import Path
+
+import torch
 
 
 def peak_bytes(function: Callable[[], object]) -> int | None:
@@ -20,6 +24,15 @@ def peak_bytes(function: Callable[[], object]) -> int | None:
     peak = _high_water_mark()
     del result  # Held until now: the kernel updates the mark lazily, but reports at least the current size.
     return peak - before
+
+
+def peak_so_far(device: torch.device) -> int:
+    """Bytes since the process began: allocated on a GPU, and otherwise resident."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "linux":  # There, getrusage also counts the process that started this one.
+        return _high_water_mark()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _high_water_mark() -> int:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from g2g.formats.columns import Line, blocks, form_of, numbered
-from g2g.formats.document import Document, Multiword, Sentence, Source, Word
+from g2g.formats.document import Document, Multiword, Sentence, Source, Word, nonempty_sentences
 
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
-_HEAD, _DEPREL, MISC = 6, 7, 9
+_HEAD, _DEPREL, _MISC = 6, 7, 9
 _RANGE_OR_EMPTY_NODE = re.compile(r"([0-9]+)([-.])([0-9]+)")
 
 
@@ -88,7 +88,7 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
     """The text of each sentence, with its closing blank line."""
     numbers = itertools.count(1)
     for document in documents:
-        for sentence in document.sentences:
+        for sentence in nonempty_sentences([document]):
             yield "\n".join(lines_of(sentence, document.text, next(numbers))) + "\n\n"
 
 
@@ -99,11 +99,20 @@ def lines_of(sentence: Sentence, text: str | None, number: int) -> list[str]:
     return _new_lines(sentence, text, number)
 
 
+def is_word(line: str) -> bool:
+    return line.partition("\t")[0].isdecimal()
+
+
+def misc_values(line: str, field: str) -> list[str]:
+    """Of a node's MISC fields that begin with `field`, such as "Entity="."""
+    return [each.removeprefix(field) for each in line.split("\t")[_MISC].split("|") if each.startswith(field)]
+
+
 def with_misc(line: str, removed: tuple[str, ...], added: list[str]) -> str:
     """A node's line without the MISC fields that begin with one of `removed`, and with `added`."""
     columns = line.split("\t")
-    kept = [field for field in columns[MISC].split("|") if field != "_" and not field.startswith(removed)]
-    columns[MISC] = "|".join(added + kept) or "_"
+    kept = [field for field in columns[_MISC].split("|") if field != "_" and not field.startswith(removed)]
+    columns[_MISC] = "|".join(added + kept) or "_"
     return "\t".join(columns)
 
 

@@ -1,7 +1,6 @@
 """The one document type of all tasks and formats."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -39,6 +38,19 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
+class Collocation:
+    function: str  # such as "Magn"
+    base: Span | None  # A model may find one of the two alone.
+    collocate: Span | None
+
+
+class Edge(NamedTuple):
+    source: int  # the query side; words count from 0, and extra nodes follow them
+    target: int
+    label: str | int
+
+
+@dataclass(frozen=True, slots=True)
 class Tree:
     heads: tuple[int, ...]
     deprels: tuple[str, ...]
@@ -71,8 +83,14 @@ class Source:
 @dataclass
 class Sentence:
     words: list[Word]
-    history: list[Tree] = field(default_factory=list, repr=False)  # a parser's start, if any, and each pass
+    history: list[Any] = field(
+        default_factory=list, repr=False
+    )  # a start, if any, and each pass's tree or edges
     frames: list[Frame] | None = None  # None if it is not known which words are predicates
+    collocations: list[Collocation] = field(default_factory=list)
+    nodes: list[str] = field(default_factory=list)  # of a graph, beyond its words
+    input_edges: list[Edge] = field(default_factory=list)
+    edges: list[Edge] | None = None
     _source: Source | None = field(default=None, repr=False, compare=False)
 
 
@@ -113,10 +131,11 @@ def copy_document(document: Document) -> Document:
     def copy_word(w: Word) -> Word:
         return Word(w.form, w.start, w.end, w.head, w.deprel, w.upos, w.lemma)
 
-    sentences = [
-        replace(s, words=[copy_word(w) for w in s.words], history=[*s.history], frames=copy(s.frames))
-        for s in document.sentences
-    ]
+    def copy_sentence(sentence: Sentence) -> Sentence:
+        lists = {name: [*value] for name, value in vars(sentence).items() if isinstance(value, list)}
+        return Sentence(**vars(sentence) | lists | {"words": [copy_word(word) for word in sentence.words]})
+
+    sentences = [copy_sentence(sentence) for sentence in document.sentences]
     clusters = [[*cluster] for cluster in document.clusters]
     return replace(document, sentences=sentences, clusters=clusters, history=[*document.history])
 

@@ -25,7 +25,7 @@ def read(paths: Iterable[str], stream_format: str = "conllu", task: str = "parse
     return (
         document
         for file, reader in zip(files, readers, strict=True)
-        for document in reader(_lines(file), _name(file))
+        for document in reader(lines(file), _name(file))
     )
 
 
@@ -52,7 +52,7 @@ def guess_task(path: str) -> str:
     if path == STREAM or first is None:
         return "parser"
     return layouts.guess_task(
-        _suffix(first), "".join(itertools.islice(_lines(str(first)), _LINES_TO_GUESS_BY))
+        _suffix(first), "".join(itertools.islice(lines(str(first)), _LINES_TO_GUESS_BY))
     )
 
 
@@ -113,7 +113,7 @@ def _name(path: str) -> str:
     return "standard input" if path == STREAM else path
 
 
-def _lines(path: str) -> Iterator[str]:
+def lines(path: str) -> Iterator[str]:
     source = sys.stdin.fileno() if path == STREAM else path
     # Line ends stay as they are, so that offsets count the file's own characters.
     with open(

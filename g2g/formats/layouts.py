@@ -1,9 +1,10 @@
 """What each suffix means to each task. A layout is a module with `read` and `write`."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 
-from g2g.formats import columns, conllu, text
+from g2g.formats import collocations, columns, conllu, graphs, text
 from g2g.formats.coref import conll2012, corefud
 from g2g.formats.coref import jsonl as coref_jsonl
 from g2g.formats.document import Document
@@ -18,6 +19,9 @@ ALIASES = {"jsonlines": "jsonl", "key": "conll", "response": "conll"}
 # A task's first layout is the one for the annotation of raw text.
 _LAYOUTS: dict[str, dict[str, ModuleType]] = {
     "parser": {"conllu": conllu, "conll": conllu},
+    "transition": {"conllu": conllu, "conll": conllu},
+    "collocation": {"conllu": collocations, "conll": collocations},
+    "graph": {"jsonl": graphs},
     "coref": {"jsonl": coref_jsonl, "conll": conll2012, "conllu": corefud},
     "srl": {"conll": shared_task, "conllu": universal, "conll09": conll2009},
 }
@@ -36,6 +40,10 @@ def guess_task(suffix: str, opening: str) -> str:
     rows = [columns.split(line.rstrip()) for line in opening.splitlines() if not line.startswith("#")]
     if suffix == "txt":
         return "parser"
-    if suffix == "jsonl" or "#begin document" in opening or "global.Entity" in opening:
+    if suffix == "jsonl":
+        return "coref" if re.search(r'"sentences"\s*:', opening) else "graph"
+    if "#begin document" in opening or "global.Entity" in opening:
         return "coref"
+    if collocations.FIELD in opening:
+        return "collocation"
     return "srl" if "(V*" in opening or any(len(row) > 10 for row in rows) else "parser"

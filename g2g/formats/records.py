@@ -26,7 +26,7 @@ def read(lines: Iterable[str], file: str, parse: Callable[[dict[str, Any]], Docu
             raise ValueError(f"{file}:{number}: {error}") from None
         document._record = record
         for each in document.sentences:
-            each._source = Source(file, [], [(0, number)] * len(each.words), layout="jsonl")
+            each._source = Source(file, [], [(0, number)] * max(1, len(each.words)), layout="jsonl")
         yield document
 
 

@@ -1,6 +1,8 @@
 """A sentence's dependency annotation, checked as far as its use requires."""
 
-from g2g.formats.document import Sentence, Tree, error_at
+from collections.abc import Iterable, Sequence
+
+from g2g.formats.document import Document, Sentence, Tree, error_at
 
 
 def arcs_of(sentence: Sentence) -> Tree:
@@ -23,14 +25,30 @@ def arcs_of(sentence: Sentence) -> Tree:
 def tree_of(sentence: Sentence) -> Tree:
     """Also requires one root and no cycle."""
     tree = arcs_of(sentence)
-    roots = [index for index, head in enumerate(tree.heads) if head == 0]
+    if fault := first_fault(tree.heads):
+        raise error_at(sentence, *fault)
+    return tree
+
+
+def first_fault(heads: Sequence[int]) -> tuple[int, str] | None:
+    """The word that keeps these heads from being a tree, and why."""
+    roots = [index for index, head in enumerate(heads) if head == 0]
     if len(roots) > 1:
-        raise error_at(sentence, roots[1], "expected one word with HEAD 0, and this is a second")
-    reached_from = [0] * (len(tree.heads) + 1)
+        return roots[1], "expected one word with HEAD 0, and this is a second"
+    reached_from = [0] * (len(heads) + 1)
     for start in range(1, len(reached_from)):
         node = start
         while node and not reached_from[node]:
-            reached_from[node], node = start, tree.heads[node - 1]
+            reached_from[node], node = start, heads[node - 1]
         if reached_from[node] == start:
-            raise error_at(sentence, node - 1, "expected a tree, but this word's heads lead back to it")
-    return tree
+            return node - 1, "expected a tree, but this word's heads lead back to it"
+    return None
+
+
+def deprels_of(documents: Iterable[Document]) -> list[str]:
+    return sorted({word.deprel for document in documents for word in document.words if word.deprel})
+
+
+def set_tree(sentence: Sentence, tree: Tree) -> None:
+    for word, head, deprel in zip(sentence.words, tree.heads, tree.deprels, strict=True):
+        word.head, word.deprel = head, deprel

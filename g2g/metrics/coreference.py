@@ -68,7 +68,7 @@ def _counts(gold: dict[range, int], predicted: dict[range, int]) -> np.ndarray:
 
 
 def _best_alignment(sides: np.ndarray, similarity: np.ndarray) -> float:
-    """Sparse, since a book has thousands of entities. Each row may also take a spare column, worth nothing."""
+    """Sparse, since a book has thousands of entities. A row may take a spare column, worth nothing."""
     if not len(similarity):
         return 0.0
     shifted = sparse.coo_array((1 + similarity, tuple(sides)))  # The matcher takes a zero for no edge.

@@ -47,7 +47,7 @@ def paired_documents(
 def paired_sentences(
     gold: Iterable[Document], predicted: Iterable[Document]
 ) -> Iterator[tuple[Sentence, Sentence]]:
-    sides = ((each for each in sentences_of(side) if each.words) for side in (gold, predicted))
+    sides = ((each for each in sentences_of(side) if each.words or each.nodes) for side in (gold, predicted))
     for key, own in itertools.zip_longest(*sides):
         if own is None:
             raise error_at(key, 0, "the other file ends before this sentence")

@@ -14,6 +14,8 @@ from g2g.ops import RelationGraph
 
 
 class GraphEncoder(nn.Module):
+    recomputes = False
+
     def __init__(
         self,
         source: PreTrainedModel | dict[str, Any],
@@ -58,6 +60,7 @@ class GraphEncoder(nn.Module):
 
     def recompute_layers(self) -> None:
         """Keeps only each layer's input for backward."""
+        self.recomputes = True
         renamed = getattr(
             self.transformer, "activation_checkpointing_enable", None
         )  # since transformers 5.27

@@ -37,6 +37,13 @@ def refine(model: Callable[..., Pass], items: Sequence[Item], passes: int) -> li
     return [history[1:] for history in histories]
 
 
+def after_each_pass(histories: Sequence[Sequence[Any]]) -> Iterator[tuple[int, list[Any]]]:
+    """From 1, if any item had several. One that stopped keeps its last graph, and one with none has ()."""
+    longest = max(map(len, histories))
+    for number in range(1, longest + 1) if longest > 1 else ():
+        yield number, [own[:number][-1] if own else () for own in histories]
+
+
 def losses(
     model: Callable[..., Pass],
     items: Sequence[Item],

@@ -44,6 +44,19 @@ def band_product(sources: Tensor, targets: Tensor, width: int) -> Tensor:
     return shifted[:, :, :width].flatten(0, 1)[:n]
 
 
+class PairClassifier(nn.Module):
+    """`LabelScorer` for hundreds of labels, where a matrix for each would cost more than the encoder."""
+
+    def __init__(self, width: int, size: int, num_labels: int, dropout: float) -> None:
+        super().__init__()
+        self.source, self.target = nn.Linear(width, 2 * size), nn.Linear(width, 2 * size)
+        self.output = nn.Sequential(nn.GELU(), nn.Dropout(dropout), nn.Linear(2 * size, num_labels))
+
+    def forward(self, sources: Tensor, targets: Tensor) -> Tensor:
+        (a, a_factor), (b, b_factor) = self.source(sources).chunk(2, 1), self.target(targets).chunk(2, 1)
+        return self.output(torch.cat([a + b, a_factor * b_factor], 1))
+
+
 class LabelScorer(_Biaffine):
     """A score for every label, on chosen pairs only."""
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ def split_document(
     """The same for running text: a segment holds as many whole sentences as fit."""
     ids, ends = _piece_ids(tokenizer, sentences), _segment_ends(tokenizer)
     groups = runs([sum(map(len, words)) for words in ids], limit - 2)
-    return _concatenate([_lay_out([word for i in run for word in ids[i]], *ends, limit) for run in groups])
+    return concatenate([_lay_out([word for i in run for word in ids[i]], *ends, limit) for run in groups])
 
 
 def runs(lengths: Sequence[int], limit: int) -> list[range]:
@@ -96,7 +96,7 @@ def _starts(counts: np.ndarray) -> np.ndarray:
     return counts.cumsum() - counts
 
 
-def _concatenate(parts: Sequence[Pieces]) -> Pieces:
+def concatenate(parts: Sequence[Pieces]) -> Pieces:
     lengths, words, segments = np.array([(len(s), len(s.first), s.segment[-1] + 1) for s in parts]).T
     ids, word, segment, first = (
         np.concatenate([getattr(each, name) for each in parts])
@@ -125,6 +125,10 @@ class Row:
     opening: Tensor  # [items]: each item's opening special token
     first_word: Tensor  # [items]
 
+    def with_whole_items(self) -> "Row":
+        """All of an item's segments see each other. Positions still restart."""
+        return replace(self, segment=self.piece_item)
+
     def words_by_item(self) -> Tensor:
         """[items, most words], with -1 for padding."""
         sizes = self.item.bincount()
@@ -134,7 +138,7 @@ class Row:
 
 def pack(items: Sequence[Pieces], device: torch.device) -> Row:
     lengths, words = np.array([(len(each), len(each.first)) for each in items]).T
-    whole, numbers = _concatenate(items), np.arange(len(items))
+    whole, numbers = concatenate(items), np.arange(len(items))
     padding = np.arange(-len(whole) % _ROW_MULTIPLE)  # Each is a segment of its own.
     segment = np.append(whole.segment, whole.segment[-1] + 1 + padding)
     arrays = (

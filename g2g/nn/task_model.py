@@ -13,7 +13,7 @@ from g2g.formats.text import Text, as_document
 from g2g.nn import refinement, saving
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.precision import uses_bfloat16
-from g2g.nn.subwords import runs
+from g2g.nn.subwords import Pieces, runs, split_words
 
 MAX_WORDS = 20_000  # The scores of a sentence's pairs take 4 n^2 bytes, several times over.
 _READ_AHEAD_WORDS = 10_000
@@ -84,6 +84,14 @@ class TaskModel(PreTrainedModel):
         """The format for standard output."""
         return of_input
 
+    def _split(self, sentences: Sequence[Sentence]) -> list[Pieces]:
+        forms = [[word.form for word in sentence.words] for sentence in sentences]
+        return split_words(self.tokenizer, forms, self.encoder.segment_limit)
+
+    def _columns(self, width: int, table: Iterable[Sequence[int]]) -> torch.Tensor:
+        """[width, rows] on the model's device."""
+        return torch.tensor([*table], dtype=torch.long, device=self.device).view(-1, width).T
+
     def encoders(self) -> list[GraphEncoder]:
         return [module for module in self.children() if isinstance(module, GraphEncoder)]
 
@@ -104,9 +112,9 @@ class TaskModel(PreTrainedModel):
         return model
 
 
-def check_length(sentence: Sentence) -> None:
-    if (words := len(sentence.words)) > MAX_WORDS:
-        raise error_at(sentence, 0, f"a sentence may have {MAX_WORDS:,} words, and this has {words:,}")
+def check_length(sentence: Sentence, most: int = MAX_WORDS) -> None:
+    if (words := len(sentence.words) + len(sentence.nodes)) > most:
+        raise error_at(sentence, 0, f"a sentence may have {most:,} words, and this has {words:,}")
 
 
 def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:

@@ -1,12 +1,10 @@
-"""The page: each sentence's tree, and what each pass of refinement changed."""
+"""The page around each sentence's or document's annotation."""
 
 import html
-import itertools
 from collections.abc import Iterable, Iterator
 
-from g2g.formats.document import Document, Sentence, Tree, sentences_of
-from g2g.formats.trees import arcs_of
-from g2g.show import arcs
+from g2g.formats.document import Document, sentences_of
+from g2g.show import spans, trees
 
 _STYLE = """
 :root { color-scheme: light dark; --change: light-dark(#c2410c, #fdba74) }
@@ -20,43 +18,24 @@ figure { margin: 0; overflow-x: auto }
 svg text { font: 15px monospace; text-anchor: middle; fill: CanvasText; white-space: pre }
 svg text[class] { font-size: 11px; stroke: Canvas; stroke-width: 5;
   stroke-linejoin: round; paint-order: stroke }
-svg path { fill: none; stroke: GrayText }
+svg path { fill: none; stroke: GrayText } svg path.input { stroke-dasharray: 3 3 }
 svg path.changed { stroke: var(--change); stroke-width: 2 } svg text.changed { fill: var(--change) }
+p { max-width: 60rem; line-height: 2; margin: .2rem 0 } p > small { display: inline-block; min-width: 7em }
+mark { color: inherit; background: none; border: 1px solid #8888; border-radius: 4px; padding: 1px 3px }
+mark[style] { background: light-dark(hsl(var(--hue) 85% 86%), hsl(var(--hue) 45% 26%)) }
+sub { font-size: .65em; line-height: 0; margin-left: .25em; user-select: none }
 """
+_SENTENCE_VIEWS = {"srl": spans.frames, "collocation": spans.collocations, "graph": trees.graph}
 
 
-def write(documents: Iterable[Document], title: str) -> Iterator[str]:
+def write(documents: Iterable[Document], title: str, task: str = "parser") -> Iterator[str]:
     yield '<!doctype html>\n<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n'
     yield f"<title>{html.escape(title)}</title>\n<style>{_STYLE}</style>\n<h1>{html.escape(title)}</h1>\n"
-    for number, sentence in enumerate(sentences_of(documents), 1):
-        yield _section(number, sentence)
-
-
-def _section(number: int, sentence: Sentence) -> str:
-    forms = [word.form for word in sentence.words]
-    tree = arcs_of(sentence) if any(word.head is not None for word in sentence.words) else None
-    heading = f"<h2><span>{number}</span><bdi>{html.escape(' '.join(forms))}</bdi></h2>"
-    figure = f"<figure>{arcs.draw(forms, tree)}</figure>"
-    return f"<section>{heading}{figure}{_steps(forms, sentence.history)}</section>\n"
-
-
-def _steps(forms: list[str], history: list[Tree]) -> str:
-    def arc(tree: Tree, word: int) -> str:
-        head = tree.heads[word]
-        return f"{tree.deprels[word]} of {forms[head - 1]} ({head})" if head else tree.deprels[word]
-
-    if len(set(history)) < 2:
-        return ""
-    parts, total = [f"<h3>First tree</h3><figure>{arcs.draw(forms, history[0])}</figure>"], 0
-    for number, (before, tree) in enumerate(itertools.pairwise(history), 1):
-        changed = tree.changed_from(before)
-        total += len(changed)
-        parts.append(f"<h3>Refinement {number}{'' if changed else ': no change'}</h3>")
-        if changed:
-            lines = (
-                f"{forms[word]} ({word + 1}): {arc(before, word)} → {arc(tree, word)}" for word in changed
-            )
-            items = "".join(f"<li>{html.escape(line)}</li>" for line in lines)
-            parts.append(f"<figure>{arcs.draw(forms, tree, changed)}</figure><ul>{items}</ul>")
-    summary = f"<summary>{total} change{'s' * (total > 1)} in refinement</summary>"
-    return f"<details>{summary}{''.join(parts)}</details>"
+    if task == "coref":
+        sections = ((document.name or "", spans.clusters(document)) for document in documents)
+    else:
+        view = _SENTENCE_VIEWS.get(task, trees.tree)
+        sentences = (each for each in sentences_of(documents) if each.words or each.nodes)
+        sections = ((" ".join(word.form for word in each.words), view(each)) for each in sentences)
+    for number, (heading, body) in enumerate(sections, 1):
+        yield f"<section><h2><span>{number}</span><bdi>{html.escape(heading)}</bdi></h2>{body}</section>\n"

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-NAMES = ("parser", "coref", "srl")
+NAMES = ("parser", "transition", "srl", "coref", "collocation", "graph")
 
 
 def model_class(name: str) -> Any:

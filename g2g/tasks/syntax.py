@@ -8,11 +8,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import torch
+from transformers import PreTrainedModel
 
 from g2g import tasks
 from g2g.formats.document import Document, Sentence, Tree, sentences_of
-from g2g.formats.trees import arcs_of
+from g2g.formats.trees import arcs_of, deprels_of
 from g2g.nn import saving, trees
+from g2g.nn.encoder import GraphEncoder
 from g2g.nn.subwords import Row
 from g2g.nn.task_model import TaskConfig, TaskModel
 from g2g.ops import RelationGraph
@@ -33,6 +35,12 @@ class TreeReader(TaskModel):
         super().__init__(config)
         self.deprels = config.deprels or []
         self.deprel_ids = {deprel: index for index, deprel in enumerate(self.deprels)}
+
+    def _tree_encoder(self, pretrained: PreTrainedModel | None) -> GraphEncoder:
+        """With one table for both score terms."""
+        source, terms = pretrained or self.config.transformer or {}, self.config.terms or ()
+        relations, is_tied = trees.num_relations(len(self.deprels)), {"key", "query"} <= set(terms)
+        return GraphEncoder(source, relations, terms, num_tags=0, tie_key_query=is_tied)
 
     def use_parser(self, folder: str, subfolder: str = "") -> None:
         """From now on, trees come from the parser in `folder`."""
@@ -86,6 +94,7 @@ def _has_arcs(sentence: Sentence) -> bool:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(table_learning_rate=1e-2, passes=1, terms=["key", "query"])
     group = parser.add_argument_group("trees", "By default, those of the files if they have any.")
     choice = group.add_mutually_exclusive_group()
     choice.add_argument("--parser", metavar="DIR", help="read this parser's trees; it is saved inside")
@@ -99,7 +108,7 @@ def settings(options: argparse.Namespace, train: Sequence[Document]) -> dict[str
     if options.parser:
         deprels = saving.read_config(options.parser, expected_type=_PARSER_TYPE)["deprels"]
     else:
-        deprels = sorted({word.deprel for each in sentences_of(train) for word in each.words if word.deprel})
+        deprels = deprels_of(train)
     if options.no_syntax or not deprels:
         return {"start": "empty", "terms": []}
     return {"start": "input", "terms": options.terms, "deprels": deprels}

@@ -11,7 +11,7 @@ from transformers import AutoModel, AutoTokenizer, PrinterCallback, TrainingArgu
 
 from g2g import tasks
 from g2g.formats import files
-from g2g.formats.document import Document
+from g2g.formats.document import Document, sentences_of
 from g2g.nn.precision import uses_bfloat16
 from g2g.training.folder import Checkpoints, RunFolder
 from g2g.training.progress import Report
@@ -44,15 +44,16 @@ def train(options: argparse.Namespace) -> None:
 
     arguments = _trainer_arguments(options, folder, recipe.BEST_BY)
     set_seed(options.seed)
-    model, train_inputs, dev_inputs = recipe.prepare(
-        options, *_open_encoder(options.encoder), gold_train, gold_dev
-    )
+    transformer, tokenizer = _open_encoder(options.encoder)
+    model, train_inputs, dev_inputs = recipe.prepare(options, transformer, gold_train, gold_dev)
+    model.tokenizer = tokenizer
     for encoder in model.encoders():
         encoder.transformer.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     items = model.to(arguments.device).make_items(train_inputs, gold_train)
     dev_items = model.make_items(dev_inputs)  # Bad development data stops the run now, not after an epoch.
+    report = Report(quiet=options.quiet or arguments.process_index > 0)
     if hasattr(recipe, "fit_memory"):
-        recipe.fit_memory(model, items, dev_items, options)
+        report.bar.console.print(recipe.fit_memory(model, items, dev_items, options))
     rates = options.learning_rate, options.new_learning_rate, options.table_learning_rate
 
     def score() -> dict[str, float]:
@@ -60,7 +61,6 @@ def train(options: argparse.Namespace) -> None:
             model, gold_dev, list(model.predict_many(dev_inputs, precision=options.precision))
         )
 
-    report = Report(quiet=options.quiet or arguments.process_index > 0)
     trainer = RefinementTrainer(
         model,
         arguments,
@@ -92,7 +92,7 @@ def train(options: argparse.Namespace) -> None:
 def _read(options: argparse.Namespace, name: str) -> list[Document]:
     paths = getattr(options, name)
     documents = list(files.read(paths, task=options.task))
-    if not any(document.words for document in documents):
+    if not any(each.words or each.nodes for each in sentences_of(documents)):
         raise ValueError(f"--{name}: {', '.join(paths)} has no sentences")
     return documents
 

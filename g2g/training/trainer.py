@@ -1,8 +1,6 @@
 """The Trainer, with a backward for each refinement pass and a task's own development scores."""
 
 import functools
-import resource
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import Trainer
 
+from g2g.diagnostics.memory import peak_so_far
 from g2g.nn import refinement
 from g2g.nn.task_model import TaskModel
 from g2g.training.batches import TokenBatches
@@ -54,19 +53,12 @@ class RefinementTrainer(Trainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         """Every process scores all of the development data, so they agree on the best model."""
         metrics = {f"eval_{name}": value for name, value in self.score().items()}
-        self.log(metrics | {"peak_memory_gib": _peak_bytes(self.args.device) / 2**30})
+        self.log(metrics | {"peak_memory_gib": peak_so_far(self.args.device) / 2**30})
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def floating_point_ops(self, inputs: Any) -> int:
         return 0
-
-
-def _peak_bytes(device: torch.device) -> int:
-    """Since the run began: allocated on a GPU, and otherwise resident in this process."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _as_batch(items: list[Any]) -> dict[str, Any]:

@@ -17,8 +17,8 @@ from g2g.cli.demo import sample
 from g2g.formats.document import Document, Sentence, Tree, Word
 from g2g.formats.trees import tree_of
 from g2g.nn import refinement, subwords
+from g2g.nn import trees as graph
 from g2g.show import page
-from g2g.tasks.parser import graph
 from tests.formats.test_conllu import CLEAN
 
 FORMS = [[word.form for word in sentence.words] for sentence in sample.SENTENCES]

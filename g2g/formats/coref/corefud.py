@@ -43,13 +43,13 @@ def _with_clusters(document: Document, file: str, changed: Counter[str]) -> Docu
             number = word_lines.get(place, number + 1)
             first, count = count, count + (place in word_lines)  # An empty node covers no word.
             if "Entity=" in line and not line.startswith("#"):
-                _read_brackets(line.split("\t")[conllu.MISC], brackets, first, count, number)
+                _read_brackets(conllu.misc_values(line, "Entity="), brackets, first, count, number)
     document.clusters = clusters_of(document, _whole_mentions(brackets.finish(), changed))
     return document
 
 
-def _read_brackets(misc: str, brackets: Brackets, first: int, stop: int, line: int) -> None:
-    for value in (field.removeprefix("Entity=") for field in misc.split("|") if field.startswith("Entity=")):
+def _read_brackets(values: list[str], brackets: Brackets, first: int, stop: int, line: int) -> None:
+    for value in values:
         if _BRACKET.sub("", value):
             expected = "brackets such as (e3-person, e3) or (e3)"
             raise ValueError(f"{brackets.file}:{line}: expected {expected} as Entity, got {value!r}")
@@ -99,7 +99,7 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
                 lines.insert(1 + [bool(_NEWDOC.fullmatch(line)) for line in lines].index(True), _DECLARATION)
             for place, line in enumerate(lines):
                 if not line.startswith("#"):
-                    own = cells.get(next(words), []) if line.partition("\t")[0].isdecimal() else []
+                    own = cells.get(next(words), []) if conllu.is_word(line) else []
                     entity = [f"Entity={''.join(own)}"] if own else []
                     lines[place] = conllu.with_misc(line, _ABOUT_ENTITIES, entity)
             yield "\n".join(lines) + "\n\n"

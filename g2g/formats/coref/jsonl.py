@@ -30,7 +30,7 @@ def _parse(record: dict[str, Any]) -> Document:
     for first, last in (mention for cluster in clusters for mention in _pairs(cluster, "clusters")):
         if not 0 <= first <= last < len(words):
             raise ValueError(
-                f"clusters: expected a first and a last word from 0 to {len(words) - 1}, got [{first}, {last}]"
+                f"clusters: expected a first and last word from 0 to {len(words) - 1}, got [{first}, {last}]"
             )
     document.clusters = clusters_of(document, ([(a, b + 1) for a, b in cluster] for cluster in clusters))
     return document

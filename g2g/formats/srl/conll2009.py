@@ -50,9 +50,9 @@ def parse(block: list[columns.Line], file: str) -> Sentence:
     if len(rows[0]) > _FILLPRED:
         marks = [[*row, "_"][_FILLPRED : _PRED + 1] for row in rows]
         senses = {
-            at: None if sense == "_" else sense
+            at: None if sense in head_columns.NOTHING else sense
             for at, (fill, sense) in enumerate(marks)
-            if {fill, sense} != {"_"}
+            if {fill, sense} - head_columns.NOTHING
         }
         sentence.frames = head_columns.frames_of(sentence, senses, [row[_PRED + 1 :] for row in rows])
     return sentence

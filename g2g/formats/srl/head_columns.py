@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from g2g.formats.document import Frame, Sentence, argument_of, error_at, span_of
 
+NOTHING = {"_", "-"}  # The Chinese data of CoNLL-2009 has the dash.
+
 
 def check_count(sentence: Sentence, predicates: int, columns: int) -> None:
     """No columns at all is a file that marks its predicates and leaves the rest to a model."""
@@ -16,13 +18,13 @@ def frames_of(
 ) -> list[Frame]:
     """`senses` is by predicate word, and `cells` has each word's row."""
     columns = [*zip(*cells, strict=True)]
-    if not senses and {cell for row in cells for cell in row} <= {"_"}:
+    if not senses and {cell for row in cells for cell in row} <= NOTHING:
         return []
     check_count(sentence, len(senses), len(columns))
     spans = [span_of(sentence.words, word, word + 1) for word in range(len(cells))]
     frames = []
     for (head, sense), column in zip(senses.items(), columns or [()] * len(senses), strict=True):
-        roles = [(word, role) for word, role in enumerate(column) if role not in ("_", "V")]
+        roles = [(word, role) for word, role in enumerate(column) if role not in (*NOTHING, "V")]
         for word in (word for word, role in roles if not role):
             raise error_at(sentence, word, "a role is empty; write _ for none")
         frames.append(
@@ -38,7 +40,7 @@ def cells_of(sentence: Sentence, on_predicate: str) -> list[list[str]]:
         cells[frame.head][column] = on_predicate
         for argument in frame.arguments:
             if len(argument.words) > 1:
-                cause = f"this format has one word for each argument, and cannot hold {argument.text!r}; use .conll"
+                cause = f"this format has head words, and cannot hold {argument.text!r}; use .conll"
                 raise error_at(sentence, argument.words[0], cause)
             cells[argument.words[0]][column] = argument.role
     return cells

@@ -47,8 +47,7 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
                 )
                 for place, line in enumerate(lines):
                     if not line.startswith("#"):
-                        is_word = line.partition("\t")[0].isdecimal()
                         lines[place] = "\t".join(
-                            [line, *(next(rows) if is_word else "_" * (1 + len(senses)))]
+                            [line, *(next(rows) if conllu.is_word(line) else "_" * (1 + len(senses)))]
                         )
             yield "\n".join(lines) + "\n\n"

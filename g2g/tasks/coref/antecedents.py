@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from g2g.nn.ranges import log_bucket, pool, rows
-from g2g.nn.scorers import PairScorer, band_product
-from g2g.tasks.coref import graph
-from g2g.tasks.coref.graph import Candidates, Mentions
+from g2g.nn.scorers import PairScorer
+from g2g.tasks.coref.early_backward import ChunkedLoss
+from g2g.tasks.coref.graph import Candidates
 
 _BUCKETS, _SHARED_ENDS = 11, 16
 _IMPOSSIBLE = -1e4  # Finite, so that a row with no choice has a gradient of zero and not NaN.
+CHUNKS = {"cpu": 256, "cuda": 4096}  # mentions whose pairs are held at once; on a CPU, what the cache holds
 
 
 class Choices(NamedTuple):
@@ -24,11 +24,21 @@ class Choices(NamedTuple):
     score: Tensor  # the same shape; no antecedent scores 0
 
 
+class _Facts(NamedTuple):
+    """[mentions] each."""
+
+    first: Tensor
+    last: Tensor
+    first_form: Tensor
+    last_form: Tensor
+    sentence: Tensor
+
+
 class AntecedentScorer(nn.Module):
     def __init__(self, width: int, size: int, dropout: float, near: int, far: int, rescored: int) -> None:
         super().__init__()
-        self.near, self.far, self.rescored = near, far, rescored
-        self.chunk = 2048  # mentions whose pairs are held at once
+        self.size, self.near, self.far, self.rescored = size, near, far, rescored
+        self.chunk: int | None = None
         self.dropout = nn.Dropout(dropout)
         self.headedness = nn.Linear(width, 1)
         self.mention = nn.Linear(3 * width, 2 * size)
@@ -40,90 +50,91 @@ class AntecedentScorer(nn.Module):
         self.fine_features = nn.Parameter(torch.zeros(2 * _BUCKETS + _SHARED_ENDS + 2, size))
         self.output = nn.Linear(size, 1)
 
-    def forward(
-        self, vectors: Tensor, spans: Candidates, form: Tensor, sentence: Tensor
-    ) -> tuple[Choices, Choices]:
-        """The coarse and the fine choices. `vectors`, `form` and `sentence` have a row for each word."""
-        mentions = self._represent(vectors, spans)
-        ends = form[spans.first], form[spans.last]
-        index = torch.arange(len(mentions), device=vectors.device)[:, None]
-        antecedent, score = self._coarse(mentions, ends[1])
-        earlier = antecedent.clamp(min=0)
-        distance = log_bucket(index[:, 0], _BUCKETS).int()[index - earlier]
-        shared = _BUCKETS + _shared_ends(ends, earlier)
-        score = score + rows(self.coarse_features, distance) + rows(self.coarse_features, shared)
-        coarse = Choices(antecedent, score.masked_fill(antecedent < 0, _IMPOSSIBLE))
-
-        score, best = coarse.score.topk(min(self.rescored, score.shape[1]), 1)
-        earlier, own_sentence = earlier.gather(1, best), sentence[spans.first]
-        features = [
-            distance.gather(1, best),
-            shared.gather(1, best),
-            _BUCKETS + _SHARED_ENDS + log_bucket(own_sentence[:, None] - own_sentence[earlier], _BUCKETS),
-            2 * _BUCKETS + _SHARED_ENDS + (spans.last[earlier] >= spans.first[:, None]),  # nested
-        ]
-        as_later, as_earlier = self.dropout(self.sides(mentions)).chunk(2, 1)
-        chunks = zip(
-            *(x.split(self.chunk) for x in (as_later, earlier, torch.stack(features, 2))), strict=True
-        )
-        if torch.is_grad_enabled() and len(mentions) > self.chunk:
-            fine = [checkpoint(self._fine, *chunk, as_earlier, use_reentrant=False) for chunk in chunks]
-        else:
-            fine = [self._fine(*chunk, as_earlier) for chunk in chunks]
-        return coarse, Choices(antecedent.gather(1, best), score + torch.cat(fine))
-
-    def _represent(self, vectors: Tensor, spans: Candidates) -> Tensor:
+    def tables(self, vectors: Tensor, spans: Candidates) -> list[Tensor]:
+        """Each mention as the later and as the earlier of a pair: for the coarse score, then the fine."""
         weights = self.headedness(vectors)[:, 0].clamp(-30, 30).exp()
         head = pool(vectors, weights, spans.first, spans.last)
         parts = self.dropout(torch.cat([rows(vectors, spans.first), rows(vectors, spans.last), head], 1))
         length = rows(self.by_length, log_bucket(spans.last - spans.first, _BUCKETS))
-        return nn.functional.gelu(self.mention(parts) + length)
+        mentions = nn.functional.gelu(self.mention(parts) + length)
+        return [*self.coarse.factors(mentions), *self.dropout(self.sides(mentions)).chunk(2, 1)]
 
-    def _coarse(self, mentions: Tensor, last_form: Tensor) -> Choices:
-        count, (later, earlier) = len(mentions), self.coarse.factors(mentions)
-        index, near = torch.arange(count, device=mentions.device)[:, None], min(self.near, max(count - 1, 1))
-        nearest = (index - torch.arange(1, near + 1, device=index.device)).clamp(min=-1)
-        near_scores = band_product(later.flip(0), earlier.flip(0), near + 1).flip(0)[:, 1:]
+    def forward(
+        self, tables: list[Tensor], spans: Candidates, form: Tensor, sentence: Tensor, cluster: Tensor | None
+    ) -> tuple[Tensor | float, Tensor]:
+        """The loss, given each span's gold `cluster` or -1, and each span's antecedent: itself for none.
 
-        keys, by_form = (last_form * count + index[:, 0]).sort()
-        beyond = torch.searchsorted(keys, last_form * count + (index[:, 0] - near).clamp(min=0))
-        place = beyond[:, None] - torch.arange(1, self.far + 1, device=index.device)
+        `form` and `sentence` are by word. A span whose logit is -inf is scored, but never linked.
+        """
+        facts = _Facts(spans.first, spans.last, form[spans.first], form[spans.last], sentence[spans.first])
+        everyone, is_found = torch.arange(len(facts.first), device=form.device), spans.logit.isfinite()
+        weights = [self.coarse_features, self.fine_features, self.product.weight, *self.output.parameters()]
+        loss, far, chosen = ChunkedLoss(tables, weights), self._far(facts.last_form), [everyone[:0]]
+        size = self.chunk or CHUNKS.get(form.device.type, CHUNKS["cpu"])
+        for start in range(0, len(everyone), size):
+            own, reach = everyone[start : start + size], everyone[max(0, start - self.near) : start + size]
+            others = torch.cat([reach, far[own].flatten().clamp(min=0)])
+            coarse, fine = self._score(loss.rows(own, others, own, others), own, reach, far[own], facts)
+            if cluster is not None:
+                loss.add(_loss(coarse, cluster, own) + _loss(fine, cluster, own))
+            allowed = is_found[own, None] & is_found[fine.antecedent]
+            score, best = fine.score.detach().masked_fill(~allowed, _IMPOSSIBLE).max(1, keepdim=True)
+            chosen.append(fine.antecedent.gather(1, best)[:, 0].where(score[:, 0] > 0, own))
+        return 0.0 if cluster is None else loss.total(), torch.cat(chosen)
+
+    def _far(self, form: Tensor) -> Tensor:
+        """[mentions, far]: beyond the nearest, the latest that end in the same word; or -1."""
+        index = torch.arange(len(form), device=form.device)
+        keys, by_form = (form * len(form) + index).sort()
+        beyond = torch.searchsorted(keys, form * len(form) + (index - self.near).clamp(min=0))
+        place = beyond[:, None] - torch.arange(1, self.far + 1, device=form.device)
         far = by_form[place.clamp(min=0)]
-        far_scores = (rows(earlier, far) * later[:, None]).sum(2)
-        far = far.where((place >= 0) & (last_form[far] == last_form[:, None]), -1)
-        return Choices(torch.cat([nearest, far], 1), torch.cat([near_scores, far_scores], 1))
+        return far.where((place >= 0) & (form[far] == form[:, None]), -1)
 
-    def _fine(self, as_later: Tensor, earlier: Tensor, features: Tensor, as_earlier: Tensor) -> Tensor:
-        (a, a_factor), (b, b_factor) = as_later[:, None].chunk(2, 2), rows(as_earlier, earlier).chunk(2, 2)
+    def _score(
+        self, tables: list[Tensor], own: Tensor, reach: Tensor, far: Tensor, facts: _Facts
+    ) -> tuple[Choices, Choices]:
+        """The tables of earlier mentions have a row for each of `reach`, then for each of `far`."""
+        coarse_later, coarse_earlier, fine_later, fine_earlier = tables
+        near = own[:, None] - torch.arange(1, min(self.near, len(reach)) + 1, device=own.device)
+        near_place = (near - reach[0]).clamp(min=0)
+        far_place = len(reach) + torch.arange(far.numel(), device=own.device).view_as(far)
+        in_reach, from_far = coarse_earlier.split([len(reach), far.numel()])
+        near_score = (coarse_later @ in_reach.T).gather(1, near_place)
+        far_score = (from_far.view(*far.shape, self.size) * coarse_later[:, None]).sum(2)
+        antecedent, place = torch.cat([near.clamp(min=-1), far], 1), torch.cat([near_place, far_place], 1)
+
+        earlier = antecedent.clamp(min=0)
+        distance, shared = log_bucket(own[:, None] - earlier, _BUCKETS), torch.zeros_like(earlier)
+        for other in (facts.first_form[earlier], facts.last_form[earlier]):  # a bit for each pair of ends
+            for end in (facts.first_form, facts.last_form):
+                shared = 2 * shared + (end[own, None] == other)
+        bias = rows(self.coarse_features, distance) + rows(self.coarse_features, _BUCKETS + shared)
+        coarse = (torch.cat([near_score, far_score], 1) + bias).masked_fill(antecedent < 0, _IMPOSSIBLE)
+
+        score, best = coarse.topk(min(self.rescored, coarse.shape[1]), 1)
+        earlier = earlier.gather(1, best)
+        features = [
+            distance.gather(1, best),
+            _BUCKETS + shared.gather(1, best),
+            _BUCKETS
+            + _SHARED_ENDS
+            + log_bucket(facts.sentence[own, None] - facts.sentence[earlier], _BUCKETS),
+            2 * _BUCKETS + _SHARED_ENDS + (facts.last[earlier] >= facts.first[own, None]),  # nested
+        ]
+        a, a_factor = fine_later[:, None].chunk(2, 2)
+        b, b_factor = (rows(half, place.gather(1, best)) for half in fine_earlier.chunk(2, 1))
         # As a product with a multi-hot matrix: there are few features, and the backward needs no scatter.
-        active = b.new_zeros(*earlier.shape, len(self.fine_features)).scatter_(2, features, 1.0)
+        active = b.new_zeros(*best.shape, len(self.fine_features)).scatter_(2, torch.stack(features, 2), 1.0)
         hidden = a + b + self.product(a_factor * b_factor) + active @ self.fine_features
-        return self.output(hidden.relu())[..., 0]
+        fine = score + self.output(hidden.relu())[..., 0]
+        return Choices(antecedent, coarse), Choices(antecedent.gather(1, best), fine)
 
 
-def _shared_ends(ends: tuple[Tensor, Tensor], earlier: Tensor) -> Tensor:
-    """Four bits: whether each end of a mention is the same word as each end of the earlier one."""
-    bits = torch.zeros_like(earlier, dtype=torch.int32)
-    for other in (end[earlier] for end in ends):
-        for own in ends:
-            bits = 2 * bits + (own[:, None] == other)
-    return bits
-
-
-def loss(choices: Choices, cluster: Tensor) -> Tensor:
-    """The summed negative log-probability of all right antecedents. `cluster` is -1 for a false mention."""
-    own = cluster[:, None]
-    is_right = (cluster[choices.antecedent] == own) & (own >= 0) & (choices.antecedent >= 0)
+def _loss(choices: Choices, cluster: Tensor, own: Tensor) -> Tensor:
+    """The summed negative log-probability of all right antecedents."""
+    entity = cluster[own, None]
+    is_right = (cluster[choices.antecedent] == entity) & (entity >= 0) & (choices.antecedent >= 0)
     is_right = torch.cat([~is_right.any(1, keepdim=True), is_right], 1)
     scores = nn.functional.pad(choices.score, (1, 0))
     return (scores.logsumexp(1) - scores.masked_fill(~is_right, _IMPOSSIBLE).logsumexp(1)).sum()
-
-
-def decode(choices: Choices, spans: Candidates) -> Mentions:
-    """A candidate stays if it is likelier than not, or has a link."""
-    index, is_found = torch.arange(len(spans.first), device=spans.first.device), spans.logit.isfinite()
-    allowed = is_found[:, None] & is_found[choices.antecedent]
-    score, best = choices.score.detach().masked_fill(~allowed, _IMPOSSIBLE).max(1, keepdim=True)
-    antecedent = choices.antecedent.gather(1, best)[:, 0].where(score[:, 0] > 0, index)
-    linked = graph.from_antecedents(spans.first, spans.last, antecedent)
-    return linked.select((spans.logit > 0) | (linked.cluster.bincount()[linked.cluster] > 1))

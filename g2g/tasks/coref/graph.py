@@ -77,11 +77,12 @@ def from_clusters(clusters: Sequence[Sequence[Span]], device: torch.device) -> M
     return grouped(*torch.tensor(table, dtype=torch.long, device=device).view(-1, 3).T.contiguous())
 
 
-def from_antecedents(first: Tensor, last: Tensor, antecedent: Tensor) -> Mentions:
-    """A mention that begins its cluster is its own antecedent."""
-    for _ in range(len(first).bit_length()):  # Each round doubles the reach.
+def from_antecedents(spans: Candidates, antecedent: Tensor) -> Mentions:
+    """A span with no antecedent has itself. A span stays if it is likelier than not, or has a link."""
+    for _ in range(len(antecedent).bit_length()):  # Each round doubles the reach.
         antecedent = antecedent[antecedent]
-    return Mentions(first, last, antecedent)
+    is_linked = antecedent.bincount()[antecedent] > 1
+    return Mentions(spans.first, spans.last, antecedent).select((spans.logit > 0) | is_linked)
 
 
 def corrupt(mentions: Mentions, rate: float) -> Mentions:

@@ -3,11 +3,12 @@
 import copy
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from g2g.formats.document import Document, Span, span_of
@@ -96,7 +97,7 @@ class Coref(TaskModel):
                 detected = None if is_first else before.detected
                 loss, found = (0.0, detected[0]) if detected else self._find_mentions(item, vectors)
                 if is_first and self.config.passes > 1:
-                    result = _unlinked(found)
+                    result = graph.from_antecedents(found, torch.arange(len(found.first), device=self.device))
                     if self.detector is not None:
                         detected = found, pieces.detach()[row.piece_item == number]
                 else:
@@ -120,7 +121,7 @@ class Coref(TaskModel):
         """A vector for each piece, and the row that they belong to."""
         case, added = torch.cat([item.case for item in items]), None
         if self.config.context == "full":
-            row = dataclasses.replace(row, segment=row.piece_item)
+            row = row.with_whole_items()
         if graphs[0] is None:
             return (self.detector or self.encoder)(row, None, case), row
         if self.from_detector is not None:
@@ -138,7 +139,7 @@ class Coref(TaskModel):
         return self.encoder(row, graph.encode(row, graphs, self.config.links), case, added), row
 
     def _find_mentions(self, item: Item, vectors: Tensor) -> tuple[Tensor | float, Candidates]:
-        logits = self.mentions(vectors, item.sentence)
+        logits = self._run(self.mentions, vectors, item.sentence)
         return 0.0 if item.gold is None else mentions.loss(logits, item.gold), mentions.candidates(logits)
 
     def _link(self, item: Item, vectors: Tensor, found: Candidates) -> tuple[Tensor | float, Mentions]:
@@ -146,9 +147,15 @@ class Coref(TaskModel):
         spans, cluster = (
             (found, None) if item.gold is None else mentions.with_gold(found, item.gold, len(vectors))
         )
-        coarse, fine = self.antecedents(vectors, spans, item.form, item.sentence)
-        loss = 0.0 if cluster is None else antecedents.loss(coarse, cluster) + antecedents.loss(fine, cluster)
-        return loss, antecedents.decode(fine, spans)
+        tables = self._run(self.antecedents.tables, vectors, spans)
+        loss, antecedent = self.antecedents(tables, spans, item.form, item.sentence, cluster)
+        return loss, graph.from_antecedents(spans, antecedent)
+
+    def _run(self, scorer: Callable[..., Any], *inputs: Any) -> Any:
+        """When the encoder's layers are recomputed, so are the scorers, and no two hold memory at once."""
+        if self.training and self.encoder.recomputes:
+            return checkpoint(scorer, *inputs, use_reentrant=False)
+        return scorer(*inputs)
 
     def _annotate_all(self, items: list[Item], passes: int) -> None:
         if self.config.context != "windows":
@@ -170,11 +177,6 @@ class Coref(TaskModel):
                 [each for each in clusters.values() if self.config.singletons or len(each) > 1]
             )
         document.clusters = document.history[-1]
-
-
-def _unlinked(found: Candidates) -> Mentions:
-    alone = torch.arange(len(found.first), device=found.first.device)
-    return Mentions(found.first, found.last, alone).select(found.logit > 0)
 
 
 Model = Coref

@@ -2,13 +2,18 @@
 
 import argparse
 import itertools
+import os
 import warnings
 from collections.abc import Sequence
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel
 
 from g2g.formats.document import Document, Span
 from g2g.metrics import coreference
+from g2g.nn.precision import uses_bfloat16
+from g2g.nn.refinement import after_each_pass
+from g2g.tasks.coref import memory
+from g2g.tasks.coref.items import Item
 from g2g.tasks.coref.model import CONTEXTS, Coref, CorefConfig
 from g2g.tasks.flags import at_least, byte_count, fraction
 
@@ -42,11 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def prepare(
-    options: argparse.Namespace,
-    transformer: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    train: list[Document],
-    dev: list[Document],
+    options: argparse.Namespace, transformer: PreTrainedModel, train: list[Document], dev: list[Document]
 ) -> tuple[Coref, list[Document], list[Document]]:
     """The model, and its input for the training and the development documents."""
     for flag, documents in (("--train", train), ("--dev", dev)):
@@ -74,9 +75,7 @@ def prepare(
         longest_mention=max([CorefConfig.longest_mention, *(len(span.words) for span in within)]),
         **own,
     )
-    model = Coref(config, transformer)
-    model.tokenizer = tokenizer
-    return model, train, dev
+    return Coref(config, transformer), train, dev
 
 
 def _within_sentences(document: Document) -> list[Span]:
@@ -85,12 +84,44 @@ def _within_sentences(document: Document) -> list[Span]:
     return [span for span in spans if sentence[span.words[0]] == sentence[span.words[-1]]]
 
 
+def fit_memory(model: Coref, train: list[Item], dev: list[Item], options: argparse.Namespace) -> str:
+    """Takes the fastest plan that fits, and says which. If none does, the run stops before it starts."""
+    limit = options.memory or memory.available(model.device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    bfloat16 = uses_bfloat16(options.precision, model.device)
+    longest, longest_dev = max(train, key=len), max(dev, key=len)
+    batch = min(len(longest) + options.batch_tokens, sum(map(len, train)))
+    for plan in memory.plans(model.device):
+        plan_needs = memory.estimate(model, batch, bfloat16, plan)
+        if (
+            needed := max(plan_needs, memory.estimate(model, len(longest_dev), bfloat16, plan, False))
+        ) <= limit:
+            plan.apply(model)
+            return (
+                f"expecting at most {memory.gib(needed)} of {memory.gib(limit)}: layers are "
+                f"{'recomputed' if plan.recomputes else 'kept'}, and chunks have {plan.chunk} mentions"
+            )
+    item = longest if plan_needs > limit else longest_dev
+    remedies = {
+        "a larger --memory": True,
+        "--context windows": model.config.context != "windows",
+        "a smaller --batch-tokens": batch > 2 * len(longest),
+        "--precision bfloat16": not bfloat16,
+        "--freeze-embeddings": not options.freeze_embeddings,
+        "a smaller --encoder": True,
+    }
+    raise ValueError(
+        f"--memory: the document {item.document.name or repr(item.document.words[0].form + ' ...')} has "
+        f"{len(item):,} subwords and needs about {memory.gib(needed)}, but there is {memory.gib(limit)}; try "
+        + ", ".join(remedy for remedy, helps in remedies.items() if helps)
+    )
+
+
 def score(model: Coref, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
     """Also the CoNLL F1 after each pass. A document that stopped keeps its last clusters."""
     scores = coreference.score(gold, predicted, model.config.singletons)
-    if (longest := max(len(document.history) for document in predicted)) > 1:
-        for step in range(longest):
-            clusters = (own.history[: step + 1][-1] if own.history else [] for own in predicted)
-            pairs = zip((key.clusters for key in gold), clusters, strict=True)
-            scores[f"conll_{step + 1}"] = coreference.score_clusters(pairs, model.config.singletons)["conll"]
+    keys, singletons = [document.clusters for document in gold], model.config.singletons
+    for number, clusters in after_each_pass([document.history for document in predicted]):
+        scores[f"conll_{number}"] = coreference.score_clusters(zip(keys, clusters, strict=True), singletons)[
+            "conll"
+        ]
     return scores

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from g2g.formats.document import Document, Sentence, Tree, error_at, nonempty_sentences
-from g2g.formats.trees import tree_of
+from g2g.formats.trees import set_tree, tree_of
 from g2g.nn import subwords
 from g2g.nn import trees as graph
 from g2g.nn.encoder import GraphEncoder
@@ -66,8 +66,7 @@ class Parser(TreeReader):
             check_length(sentence)
         starts = self.input_trees(sentences)
         trees = [None] * len(sentences) if gold is None else [*map(tree_of, nonempty_sentences(gold))]
-        forms = [[word.form for word in sentence.words] for sentence in sentences]
-        pieces = subwords.split_words(self.tokenizer, forms, self.encoder.segment_limit)
+        pieces = self._split(sentences)
         tags = map(self._tags_of, sentences)
         return [Item(*fields) for fields in zip(sentences, pieces, tags, starts, trees, strict=True)]
 
@@ -134,10 +133,7 @@ class Parser(TreeReader):
 
     def annotate(self, item: Item, history: list[Tree]) -> None:
         item.sentence.history = history if item.start is None else [item.start, *history]
-        for word, head, deprel in zip(
-            item.sentence.words, history[-1].heads, history[-1].deprels, strict=True
-        ):
-            word.head, word.deprel = head, deprel
+        set_tree(item.sentence, history[-1])
 
 
 Model = Parser

@@ -4,13 +4,14 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel
 
 from g2g.formats import files
 from g2g.formats.document import Document, sentences_of
-from g2g.formats.trees import tree_of
+from g2g.formats.trees import deprels_of, tree_of
 from g2g.metrics import attachment
 from g2g.metrics.pairing import paired_sentences
+from g2g.nn.refinement import after_each_pass
 from g2g.tasks.parser.model import Parser, ParserConfig
 
 BEST_BY = "las"
@@ -31,11 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def prepare(
-    options: argparse.Namespace,
-    transformer: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    train: list[Document],
-    dev: list[Document],
+    options: argparse.Namespace, transformer: PreTrainedModel, train: list[Document], dev: list[Document]
 ) -> tuple[Parser, list[Document], list[Document]]:
     """The model, and its input for the training and the development documents."""
     if bool(options.start_train) != bool(options.start_dev) or (options.start_train and options.start_parser):
@@ -49,13 +46,12 @@ def prepare(
         passes=options.passes,
         terms=options.terms if options.passes > 1 or start != "empty" else [],
         start=start,
-        deprels=sorted({deprel for sentence in sentences for deprel in tree_of(sentence).deprels}),
+        deprels=deprels_of(train),
         tags=sorted({word.upos or "_" for each in sentences for word in each.words})
         if options.tags
         else None,
     )
     model = Parser(config, transformer)
-    model.tokenizer = tokenizer
     if start == "parser":
         model.use_parser(options.start_parser)
     if start == "input":
@@ -66,13 +62,10 @@ def prepare(
 def score(model: Parser, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
     """Also the LAS after each pass; pass 0 is the start. A sentence that stopped keeps its last tree."""
     scores: dict[str, Any] = attachment.score(gold, predicted)
-    pairs = [
-        (tree_of(a), b.history) for a, b in zip(sentences_of(gold), sentences_of(predicted), strict=True)
-    ]
-    if (longest := max(len(history) for _, history in pairs)) > 1:
-        for step in range(longest):
-            trees = [(tree, history[min(step, len(history) - 1)]) for tree, history in pairs]
-            scores[f"las_{step + (model.config.start == 'empty')}"] = attachment.las_of_trees(trees)
+    keys = [tree_of(sentence) for sentence in sentences_of(gold)]
+    for number, trees in after_each_pass([sentence.history for sentence in sentences_of(predicted)]):
+        name = f"las_{number - (model.config.start != 'empty')}"
+        scores[name] = attachment.las_of_trees([*zip(keys, trees, strict=True)])
     return scores
 
 

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from g2g.formats.document import Document, Frame, Sentence, Tree, argument_of, span_of
+from g2g.formats.document import Document, Frame, Sentence, Span, Tree, argument_of, span_of
 from g2g.formats.text import Text, as_document
-from g2g.nn import subwords, trees
-from g2g.nn.encoder import GraphEncoder
+from g2g.nn import subwords
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import Pass
 from g2g.nn.task_model import check_length
@@ -54,15 +53,9 @@ class RoleLabeller(TreeReader):
 
     def __init__(self, config: SrlConfig, pretrained: PreTrainedModel | None = None) -> None:
         super().__init__(config)
-        self.roles, terms = config.roles or [], config.terms or ()
+        self.roles = config.roles or []
         self.role_ids = {role: index for index, role in enumerate(self.roles)}
-        self.encoder = GraphEncoder(
-            pretrained or config.transformer or {},
-            trees.num_relations(len(self.deprels)),
-            terms,
-            num_tags=0,
-            tie_key_query={"key", "query"} <= set(terms),
-        )
+        self.encoder = self._tree_encoder(pretrained)
         width, size, dropout = self.encoder.width, config.scorer_size, config.scorer_dropout
         self.is_predicate = nn.Sequential(nn.Linear(width, size), nn.GELU(), nn.Linear(size, 1))
         self.senses = SenseScorer(width, size // 2, config.senses) if config.senses else None
@@ -105,8 +98,7 @@ class RoleLabeller(TreeReader):
             (each, text) for each, text in pairs if each.words and (gold is None or each.frames is not None)
         ]
         sentences = [sentence for sentence, _ in pairs]
-        forms = [[word.form for word in sentence.words] for sentence in sentences]
-        pieces = subwords.split_words(self.tokenizer, forms, self.encoder.segment_limit)
+        pieces = self._split(sentences)
         finds = self.config.find_predicates and gold is None
         return [
             Item(sentence, text, own, tree, None if finds else sentence.frames)
@@ -129,10 +121,11 @@ class RoleLabeller(TreeReader):
         ).float()
         is_predicate, starts = self.is_predicate(vectors)[:, 0].float(), row.first_word.tolist()
         frames = list(self._frames(items, starts, (is_predicate > 0).tolist()))
-        predicates = Predicates(*self._columns(4, (
-            (starts[at] + each.head, starts[at] + each.predicate.words[0], starts[at] + each.predicate.words[-1], at)
-            for at, each in frames
-        )))  # fmt: skip
+        predicates = Predicates(
+            *self._columns(
+                4, ((starts[at] + each.head, *_ends(each.predicate, starts[at]), at) for at, each in frames)
+            )
+        )
         words = [items[at].sentence.words[frame.head] for at, frame in frames]
         own_vectors = rows(vectors, predicates.head)
         if counts is None:
@@ -142,10 +135,14 @@ class RoleLabeller(TreeReader):
             )
             return Pass(None, self._decode(items, starts, frames, senses, spans, scores))
 
-        *ends, roles = self._columns(4, (
-            (number, starts[at] + each.words[0], starts[at] + each.words[-1], self.role_ids[each.role])
-            for number, (at, frame) in enumerate(frames) for each in frame.arguments
-        ))  # fmt: skip
+        *ends, roles = self._columns(
+            4,
+            (
+                (number, *_ends(each, starts[at]), self.role_ids[each.role])
+                for number, (at, frame) in enumerate(frames)
+                for each in frame.arguments
+            ),
+        )
         spans, scores, loss = self.arguments(vectors, row.words_by_item(), predicates, Spans(*ends))
         loss = loss + arguments.loss(spans, scores, Spans(*ends), roles, len(vectors))
         marked = torch.zeros_like(is_predicate).index_fill_(0, predicates.head, 1)
@@ -153,9 +150,6 @@ class RoleLabeller(TreeReader):
         if self.senses:
             loss = loss + self.senses.loss(own_vectors, words, [frame.sense for _, frame in frames])
         return Pass(loss / len(vectors), None)
-
-    def _columns(self, width: int, table: Iterable[tuple[int, ...]]) -> Tensor:
-        return torch.tensor([*table], dtype=torch.long, device=self.device).view(-1, width).T
 
     def _frames(
         self, items: Sequence[Item], starts: list[int], found: list[bool]
@@ -195,6 +189,10 @@ class RoleLabeller(TreeReader):
 
     def annotate(self, item: Item, history: list[list[Frame]]) -> None:
         item.sentence.frames = history[-1]
+
+
+def _ends(span: Span, offset: int) -> tuple[int, int]:
+    return offset + span.words[0], offset + span.words[-1]
 
 
 def _bare_frame(sentence: Sentence, head: int) -> Frame:

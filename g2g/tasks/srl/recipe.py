@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel
 
 from g2g.formats.document import Document, sentences_of
 from g2g.metrics import roles
@@ -15,9 +15,7 @@ BEST_BY = "f1"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(
-        epochs=5, learning_rate=3e-4, table_learning_rate=1e-2, passes=1, terms=["key", "query"]
-    )
+    parser.set_defaults(epochs=5, learning_rate=3e-4)
     syntax.add_arguments(parser)
     add = parser.add_argument_group("srl", "Both are saved as the model's way of predicting.").add_argument
     add("--find-predicates", action="store_true", help="end to end: ignore those that a file marks")
@@ -25,11 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def prepare(
-    options: argparse.Namespace,
-    transformer: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    train: list[Document],
-    dev: list[Document],
+    options: argparse.Namespace, transformer: PreTrainedModel, train: list[Document], dev: list[Document]
 ) -> tuple[RoleLabeller, list[Document], list[Document]]:
     """The model, and its input for the training and the development documents."""
     arguments, dev_arguments = (
@@ -55,7 +49,6 @@ def prepare(
         **syntax.settings(options, train),
     )
     model = RoleLabeller(config, transformer)
-    model.tokenizer = tokenizer
     if options.parser:
         model.use_parser(options.parser)
     return model, train, dev

@@ -1,0 +1,75 @@
+"""Collocations as tags in CoNLL-U's MISC, such as `Collocation=B-Magn_base` and `I-Magn_collocate`."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from g2g.formats import conllu
+from g2g.formats.document import Collocation, Document, Sentence, Span, error_at, nonempty_sentences, span_of
+
+FIELD, OUTSIDE, ROLES = "Collocation=", "O", ("base", "collocate")
+_TAG = re.compile(r"([BI])-(.+)_(base|collocate)")
+
+
+def read(lines: Iterable[str], file: str) -> Iterator[Document]:
+    for document in conllu.read(lines, file):
+        (sentence,) = document.sentences
+        assert sentence._source is not None
+        own = (sentence._source.lines[place] for place, _ in sentence._source.word_lines)
+        tags = [",".join(conllu.misc_values(line, FIELD)) or OUTSIDE for line in own]
+        sentence.collocations = from_tags(sentence, tags)
+        yield document
+
+
+def from_tags(sentence: Sentence, tags: Sequence[str], text: str | None = None) -> list[Collocation]:
+    """Of one function's bases and collocates, the nearest pair off first."""
+    spans: list[tuple[str, str, Span]] = []
+    for word, tag in enumerate(tags):
+        if tag == OUTSIDE:
+            continue
+        if not (match := _TAG.fullmatch(tag)) or "," in tag:
+            raise error_at(
+                sentence, word, f"expected one tag such as B-Magn_base or I-Magn_collocate, got {tag!r}"
+            )
+        if match[1] == "I" and (word == 0 or tags[word - 1][1:] != tag[1:]):
+            raise error_at(sentence, word, f"{tag} continues no span; the first word's tag begins with B")
+        first = spans.pop()[2].words.start if match[1] == "I" else word
+        spans.append((match[2], match[3], span_of(sentence.words, first, word + 1, text)))
+    pairs = [(a, b) for a in spans for b in spans if a[0] == b[0] and (a[1], b[1]) == ROLES]
+    found = []
+    for a, b in sorted(pairs, key=lambda pair: abs(pair[0][2].words.start - pair[1][2].words.start)):
+        if a in spans and b in spans:
+            found.append(Collocation(a[0], a[2], b[2]))
+            spans = [each for each in spans if each not in (a, b)]
+    found += [
+        Collocation(name, *(span if role == own else None for own in ROLES)) for name, role, span in spans
+    ]
+    return sorted(found, key=lambda each: min(span.words.start for _, span in parts_of(each)))
+
+
+def parts_of(collocation: Collocation) -> list[tuple[str, Span]]:
+    """Such as "Magn_base" and its span."""
+    spans = zip(ROLES, (collocation.base, collocation.collocate), strict=True)
+    return [(f"{collocation.function}_{role}", span) for role, span in spans if span]
+
+
+def tags_of(sentence: Sentence) -> list[str]:
+    tags = [OUTSIDE] * len(sentence.words)
+    for name, span in (part for each in sentence.collocations for part in parts_of(each)):
+        for word in span.words:
+            if tags[word] != OUTSIDE:
+                raise error_at(sentence, word, "a word can be part of only one collocation")
+            tags[word] = f"{'B' if word == span.words.start else 'I'}-{name}"
+    return tags
+
+
+def write(documents: Iterable[Document]) -> Iterator[str]:
+    numbers = itertools.count(1)
+    for document in documents:
+        for sentence in nonempty_sentences([document]):
+            lines, tags = conllu.lines_of(sentence, document.text, next(numbers)), iter(tags_of(sentence))
+            for place, line in enumerate(lines):
+                if conllu.is_word(line):
+                    tag = next(tags)
+                    lines[place] = conllu.with_misc(line, (FIELD,), [] if tag == OUTSIDE else [FIELD + tag])
+            yield "\n".join(lines) + "\n\n"

@@ -1,0 +1,87 @@
+"""Spans highlighted in the text: mentions, arguments and collocations."""
+
+import html
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from g2g.formats.document import Document, Sentence, Word
+
+_GOLDEN_ANGLE = 137.5  # Neighbouring numbers get hues that are far apart.
+
+
+class Mark(NamedTuple):
+    words: range
+    label: str
+    colour: int | None
+
+
+def clusters(document: Document) -> str:
+    """A cluster's mentions share a number and a colour. A singleton has neither."""
+    entities = [cluster for cluster in document.clusters if len(cluster) > 1]
+    marks = [
+        Mark(span.words, str(number), number) for number, each in enumerate(entities, 1) for span in each
+    ]
+    marks += [Mark(each[0].words, "", None) for each in document.clusters if len(each) == 1]
+    items = []
+    for cluster in entities:
+        names = Counter(" ".join(span.text.split()) for span in cluster).most_common()
+        items.append(f"<li>{html.escape(', '.join(name + f' ({n})' * (n > 1) for name, n in names))}</li>")
+    summary = f"<summary>Entities with several mentions: {len(entities)}</summary>"
+    text = "".join(f'<p dir="auto">{line}</p>' for line in _marked(document.sentences, marks, document.text))
+    return f"<details>{summary}<ol>{''.join(items)}</ol></details>{text}"
+
+
+def frames(sentence: Sentence) -> str:
+    lines = []
+    for frame in sentence.frames or ():
+        marks = [Mark(frame.predicate.words, "V", None), *(_named(x.words, x.role) for x in frame.arguments)]
+        lines.append(_line(frame.sense or frame.predicate.text, sentence, marks))
+    return "".join(lines)
+
+
+def collocations(sentence: Sentence) -> str:
+    lines = []
+    for each in sentence.collocations:
+        parts = {"base": each.base, "collocate": each.collocate}
+        marks = [_named(span.words, name) for name, span in parts.items() if span]
+        lines.append(_line(each.function, sentence, marks))
+    return "".join(lines)
+
+
+def _named(words: range, label: str) -> Mark:
+    return Mark(words, label, zlib.crc32(label.encode()) % 1000)
+
+
+def _line(title: str, sentence: Sentence, marks: list[Mark]) -> str:
+    return f"<p><small>{html.escape(title)}</small> <bdi>{''.join(_marked([sentence], marks))}</bdi></p>"
+
+
+def _marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | None = None) -> Iterator[str]:
+    """Each sentence's HTML. A mark that crosses another, or a sentence's end, is drawn in parts."""
+    beginning, stack, index = defaultdict[int, list[Mark]](list), list[Mark](), 0
+    for mark in sorted(marks, key=lambda each: -len(each.words)):
+        beginning[mark.words.start].append(mark)
+    interrupted: list[Mark] = []
+    for words in (sentence.words for sentence in sentences if sentence.words):
+        parts = []
+        for before, word in zip([None, *words], words, strict=False):
+            opened = interrupted + beginning[index]
+            parts += [_gap(before, word, text), *map(_opening, opened), html.escape(word.form)]
+            stack, interrupted, index = stack + opened, [], index + 1
+            while stack and (word is words[-1] or any(each.words.stop == index for each in stack)):
+                if (mark := stack.pop()).words.stop > index:
+                    interrupted.insert(0, mark)
+                parts.append(f"<sub>{html.escape(mark.label)}</sub></mark>" if mark.label else "</mark>")
+        yield "".join(parts)
+
+
+def _gap(before: Word | None, word: Word, text: str | None) -> str:
+    return "" if before is None or (text is not None and before.end == word.start) else " "
+
+
+def _opening(mark: Mark) -> str:
+    return (
+        "<mark>" if mark.colour is None else f'<mark style="--hue:{mark.colour * _GOLDEN_ANGLE % 360:.0f}">'
+    )

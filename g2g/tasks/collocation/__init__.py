@@ -1,0 +1,1 @@
+"""Collocation recognition: a base, a collocate and their lexical function."""

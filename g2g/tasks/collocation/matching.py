@@ -1,0 +1,101 @@
+"""Automatic labels: a listed base and collocate are a collocation wherever an arc joins their lemmas."""
+
+import csv
+import dataclasses
+import hashlib
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from g2g.formats.document import Collocation, Sentence, span_of
+from g2g.formats.trees import arcs_of
+
+COLUMNS = ("LEX_FUNC", "KEYWORD_lemma", "VALUE_lemma")
+_SPLITS = ["train"] * 8 + ["dev", "test"]
+_NOTICE = "# collocations = automatic"
+
+Phrase = tuple[str, ...]
+Listed = dict[tuple[Phrase, Phrase], str]  # base and collocate, to function
+
+
+def read_list(lines: Iterable[str], file: str, functions: Collection[str] | None) -> Listed:
+    """A pair that is listed under several functions keeps its first."""
+    rows, listed, seen = csv.reader(lines), Listed(), set()
+    try:
+        header = [name.strip() for name in next(filter(None, rows), [])]
+        if not set(COLUMNS) <= set(header):
+            raise ValueError(f"expected the columns {', '.join(COLUMNS)}, got {', '.join(header) or 'none'}")
+        for row in (row for row in rows if "".join(row).strip()):
+            if len(row) < len(header):
+                raise ValueError(f"expected {len(header)} columns, got {len(row)}")
+            function, base, collocate = (row[header.index(name)].strip() for name in COLUMNS)
+            if not re.fullmatch(r"[^\s|,]+", function):
+                raise ValueError(
+                    f"expected a function with no space, | or comma in its name, got {function!r}"
+                )
+            seen.add(function)
+            if functions is None or function in functions:
+                listed.setdefault((_phrase(base), _phrase(collocate)), function)
+    except (ValueError, csv.Error) as error:
+        is_placed = str(error).startswith(file)
+        raise ValueError(error if is_placed else f"{file}:{max(rows.line_num, 1)}: {error}") from None
+    if unknown := set(functions or ()) - seen:
+        raise ValueError(f"--functions: {file} has no {', '.join(sorted(unknown))}")
+    return listed
+
+
+def _phrase(entry: str) -> Phrase:
+    """Brackets hold optional words, and underscores enclose idioms."""
+    return tuple(re.sub(r"\[.*?\]|_", " ", entry).lower().split())
+
+
+def label_and_split(
+    sentences: Iterable[Sentence], listed: Listed, negatives: float, seed: int
+) -> tuple[dict[str, list[Sentence]], Counter[str]]:
+    """No pair of lemmas is labelled in two splits. Also the counts of what was left out."""
+    by_first = defaultdict[str, set[Phrase]](set)
+    for phrase in (phrase for pair in listed for phrase in pair if phrase):
+        by_first[phrase[0]].add(phrase)
+    splits, notes, unmatched = {name: list[Sentence]() for name in _SPLITS}, Counter[str](), []
+    for sentence in sentences:
+        assert sentence._source is not None
+        names, taken = set(), set[int]()
+        for pair, base, collocate in _matches(sentence, listed, by_first):
+            names.add(_SPLITS[hashlib.sha256(f"{seed} {pair}".encode()).digest()[0] * len(_SPLITS) // 256])
+            if taken & {*base, *collocate}:
+                notes["matches left out, since they share a word with another"] += 1
+            else:
+                taken |= {*base, *collocate}
+                spans = (span_of(sentence.words, each.start, each.stop) for each in (base, collocate))
+                sentence.collocations.append(Collocation(listed[pair], *spans))
+        source, places = sentence._source, [(place + 1, line) for place, line in sentence._source.word_lines]
+        sentence._source = dataclasses.replace(source, lines=[_NOTICE, *source.lines], word_lines=places)
+        if len(names) > 1:
+            notes["sentences left out, since their collocations belong to different splits"] += 1
+        else:
+            (splits[names.pop()] if names else unmatched).append(sentence)
+    if not any(splits.values()):
+        raise ValueError("no listed collocation occurs in the treebank; are they of one language?")
+    random.Random(seed).shuffle(unmatched)
+    for own in splits.values():
+        own += [unmatched.pop() for _ in range(min(len(unmatched), round(negatives * len(own))))]
+    notes["sentences with no collocation left out"] = len(unmatched)
+    return splits, notes
+
+
+def _matches(
+    sentence: Sentence, listed: Listed, by_first: dict[str, set[Phrase]]
+) -> Iterator[tuple[tuple[Phrase, Phrase], range, range]]:
+    lemmas, heads = [(word.lemma or word.form).lower() for word in sentence.words], arcs_of(sentence).heads
+    found = [
+        (phrase, range(at, at + len(phrase)))
+        for at, lemma in enumerate(lemmas)
+        for phrase in sorted(by_first.get(lemma, ()), key=len, reverse=True)
+        if tuple(lemmas[at : at + len(phrase)]) == phrase
+    ]
+    for base, a in found:
+        for collocate, b in found:
+            is_listed = (base, collocate) in listed and not {*a} & {*b}
+            if is_listed and any(heads[word] - 1 in other for own, other in ((a, b), (b, a)) for word in own):
+                yield (base, collocate), a, b

@@ -1,0 +1,72 @@
+"""An estimate of training's peak memory, and the settings that keep it within a limit."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from g2g.tasks.coref.antecedents import CHUNKS
+from g2g.tasks.coref.model import Coref
+
+_M_MMAP_THRESHOLD = -3
+_RUNTIME = {"cpu": 800 * 2**20, "cuda": 256 * 2**20}  # the libraries, or their workspaces
+_SCORERS, _CHUNKED_MENTION = 20_000, 300_000  # bytes for a subword, and for a mention in a chunk
+_SLACK = {True: 1.25, False: 1.5}  # Allocators leave holes; fewer with recomputation, which frees eagerly.
+
+
+@dataclass(frozen=True)
+class Plan:
+    recomputes: bool  # each layer in backward, which takes about a third more time
+    chunk: int
+
+    def apply(self, model: Coref) -> None:
+        model.antecedents.chunk = self.chunk
+        if self.recomputes:
+            for encoder in model.encoders():
+                encoder.recompute_layers()
+            if model.device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+                # By default, blocks of up to 32 MiB come from a heap whose holes can double the peak.
+                ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 7 * 2**20)
+
+
+def plans(device: torch.device) -> list[Plan]:
+    """Fastest first."""
+    largest = CHUNKS.get(device.type, CHUNKS["cpu"])
+    return [Plan(recomputes, largest // parts) for recomputes in (False, True) for parts in (1, 4)]
+
+
+def estimate(model: Coref, subwords: int, bfloat16: bool, plan: Plan, trains: bool = True) -> int:
+    """Bytes, for a batch of so many subwords. Without `trains`, for scoring it between epochs."""
+    config, element = model.encoder.transformer.config, 2 if bfloat16 else 4
+    width, layers = config.hidden_size, config.num_hidden_layers
+    inner = getattr(config, "intermediate_size", 4 * width)
+    weights = sum(each.numel() * (16 if each.requires_grad else 4) for each in model.parameters())
+    weights += 2 * bfloat16 * sum(each.numel() for each in model.parameters())
+    layer = element * (10 * width + 2 * inner) + 8 * width  # what one keeps for backward
+    if not trains:
+        each_subword = max(layer, _SCORERS)
+    else:
+        backward = 2 * element * inner + 12 * width
+        if plan.recomputes:
+            each_subword = 4 * width * (layers + 4) + max(layer + backward, _SCORERS)
+        else:
+            each_subword = layers * layer + 16 * width + max(backward, 2 * _SCORERS)
+    chunk = _CHUNKED_MENTION * min(plan.chunk, subwords)
+    return (
+        _RUNTIME.get(model.device.type, 0)
+        + weights
+        + int(_SLACK[plan.recomputes] * (subwords * each_subword + chunk))
+    )
+
+
+def available(device: torch.device, processes: int) -> int:
+    """For this process, what it already holds included."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    return psutil.virtual_memory().available // processes + psutil.Process().memory_info().rss
+
+
+def gib(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB"

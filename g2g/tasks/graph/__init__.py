@@ -1,0 +1,1 @@
+"""Any graph over tokens and extra nodes, with any other as input."""

@@ -1,0 +1,44 @@
+"""Input edges and predicted edges as one graph over subwords. Each label has a twin for the way back."""
+
+from collections.abc import Sequence
+
+import torch
+
+from g2g.formats.document import Edge
+from g2g.nn.subwords import Row
+from g2g.ops import RelationGraph
+
+_LATER_PIECE, _UNKNOWN, _RESERVED = 0, 1, 2
+
+
+class Encoding:
+    def __init__(self, input_labels: Sequence[str | int], labels: Sequence[str | int]) -> None:
+        self.input_ids = {label: index for index, label in enumerate(input_labels, _RESERVED)}
+        self._ids = {label: index for index, label in enumerate(labels, _RESERVED + len(input_labels))}
+        self._kinds = _RESERVED + len(input_labels) + len(labels)
+        self.num_relations = 1 + 2 * self._kinds
+
+    def encode(
+        self, row: Row, given: Sequence[Sequence[Edge]], predicted: Sequence[Sequence[Edge] | None]
+    ) -> RelationGraph:
+        table = [
+            (item, source, target, ids.get(label, _UNKNOWN))
+            for ids, side in ((self.input_ids, given), (self._ids, predicted))
+            for item, edges in enumerate(side)
+            for source, target, label in edges or ()
+        ]
+        item, source, target, kind = row.ids.new_tensor(table).view(-1, 4).T
+        own_first = row.first[row.word]
+        later = ((row.word >= 0) & (own_first != torch.arange(len(row.ids), device=item.device))).nonzero()[
+            :, 0
+        ]
+        source = torch.cat([row.first[row.first_word[item] + source], later])
+        target = torch.cat([row.first[row.first_word[item] + target], own_first[later]])
+        label = 1 + torch.cat([kind, torch.full_like(later, _LATER_PIECE)])
+        rows, columns, labels = map(
+            torch.cat, ((source, target), (target, source), (label, label + self._kinds))
+        )
+        shape = (1, len(row.ids), len(row.ids))
+        return RelationGraph.from_edges(
+            torch.zeros_like(rows), rows, columns, labels, shape, multi_label=True
+        )

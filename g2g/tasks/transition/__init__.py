@@ -1,0 +1,1 @@
+"""Transition-based dependency parsing: StateTr and SentTr."""
