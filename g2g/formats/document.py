@@ -132,8 +132,11 @@ def copy_document(document: Document) -> Document:
         return Word(w.form, w.start, w.end, w.head, w.deprel, w.upos, w.lemma)
 
     def copy_sentence(sentence: Sentence) -> Sentence:
-        lists = {name: [*value] for name, value in vars(sentence).items() if isinstance(value, list)}
-        return Sentence(**vars(sentence) | lists | {"words": [copy_word(word) for word in sentence.words]})
+        lists: dict[str, Any] = {
+            name: [*value] for name, value in vars(sentence).items() if isinstance(value, list)
+        }
+        lists["words"] = [copy_word(word) for word in sentence.words]
+        return replace(sentence, **lists)
 
     sentences = [copy_sentence(sentence) for sentence in document.sentences]
     clusters = [[*cluster] for cluster in document.clusters]

@@ -81,7 +81,7 @@ def train(options: argparse.Namespace) -> None:
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
         log, metric = trainer.state.log_history, f"eval_{recipe.BEST_BY}"
-        best = max((entry for entry in log if metric in entry), key=lambda entry: entry[metric])
+        best = max((entry for entry in reversed(log) if metric in entry), key=lambda entry: entry[metric])
         folder.finish(model, best, log)
         report.bar.console.print(
             f"saved the model of epoch {best['epoch']:.3g} in {options.out}", markup=False

@@ -136,11 +136,11 @@ def test_raw_text_is_written_as_valid_conllu():
     assert parsed[0][1]["misc"] == {"SpaceAfter": "No", "TokenRange": "4:9"}
 
 
-def test_a_folder_stands_for_its_files(tmp_path, capsys):
+def test_a_folder_stands_for_its_files(tmp_path):
     for name, content in {"b.conllu": rows("1  b"), "a.CONLLU": rows("1  a"), "LICENSE": "?"}.items():
         (tmp_path / name).write_text(content)
-    assert [document.sentences[0].words[0].form for document in files.read([str(tmp_path)])] == ["a", "b"]
-    assert "LICENSE" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="LICENSE"):
+        assert [document.words[0].form for document in files.read([str(tmp_path)])] == ["a", "b"]
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):

@@ -33,11 +33,24 @@ def treebank(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def command(encoder, treebank):
-    def arguments(out, *flags):
+    def arguments(out, *flags, task="parser"):
         paths = ["--train", treebank, "--dev", treebank, "--encoder", encoder, "--out", out]
-        return ["train", "parser", *map(str, [*paths, *flags])]
+        return ["train", task, *map(str, [*paths, *flags])]
 
     return arguments
+
+
+@pytest.fixture(scope="session")
+def fit(command):
+    """Trains a task quickly, on one file or on two."""
+
+    def run(task, out, data, *flags):
+        train, dev = data if isinstance(data, tuple) else (data, data)
+        rates = ["--learning-rate", 3e-3, "--new-learning-rate", 5e-3, "--precision", "float32", "--quiet"]
+        assert main(command(out, "--train", train, "--dev", dev, *rates, *flags, task=task)) == 0
+        return str(out)
+
+    return run
 
 
 @pytest.fixture(scope="session")

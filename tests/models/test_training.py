@@ -1,10 +1,7 @@
 import contextlib
 import json
-import os
 import random
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -20,9 +17,8 @@ from g2g.formats.trees import tree_of
 from g2g.nn import refinement
 from g2g.training.batches import TokenBatches
 from g2g.training.trainer import RefinementTrainer
+from tests.models.support import in_two_processes, mistake
 from tests.models.test_add_relations import stock
-
-CHILD = os.environ | {"OMP_NUM_THREADS": "1"}
 
 
 def record(folder):
@@ -106,24 +102,8 @@ def test_the_best_epoch_is_saved_and_not_the_last(command, tmp_path, monkeypatch
 
 
 def test_two_processes_train_one_model(command, tmp_path):
-    program = """
-import sys, torch
-from g2g.cli import main
-from g2g.training.trainer import RefinementTrainer
-evaluate = RefinementTrainer.evaluate
-def spy(self, *args, **kwargs):
-    torch.save(self.model.state_dict(), f"{sys.argv[1]}/{self.args.process_index}.pt")
-    return evaluate(self)
-RefinementTrainer.evaluate = spy
-sys.exit(main(sys.argv[2:]))
-"""
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    child = ["--nproc-per-node=2", "--no-python", sys.executable, "-c", program, str(tmp_path)]
-    flags = command(tmp_path / "out", "--epochs", 4, "--training-passes", 4, "--device", "cpu")
-    done = subprocess.run([*launcher, *child, *flags], env=CHILD, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    assert done.stderr.count("epoch 4,") == 1
-    torch.testing.assert_close(torch.load(tmp_path / "0.pt"), torch.load(tmp_path / "1.pt"), rtol=0, atol=0)
+    printed = in_two_processes(command(tmp_path / "out", "--epochs", 4, "--training-passes", 4), tmp_path)
+    assert printed.count("epoch 4,") == 1
     assert record(tmp_path / "out")["best"]["eval_las"] > 50
     assert g2g.load(tmp_path / "out").predict("Gulls laughed").sentences[0].history
 
@@ -208,10 +188,7 @@ def test_a_config_file_gives_flags_and_typed_ones_win(name, content, command, tm
 def test_a_mistake_is_one_line_and_leaves_nothing(flags, message, command, tmp_path, capsys):
     for name, content in {"typo.json": '{"epoch": 1}', "empty.conllu": "", "raw.txt": "Words."}.items():
         (tmp_path / name).write_text(content)
-    with pytest.raises(SystemExit) as exit:
-        sys.exit(main(command(tmp_path / "out", *flags.format(folder=tmp_path).split())))
-    (line,) = capsys.readouterr().err.splitlines()
-    assert exit.value.code and message in line
+    assert message in mistake(command(tmp_path / "out", *flags.format(folder=tmp_path).split()), capsys)
     assert not (tmp_path / "out").exists()
 
 

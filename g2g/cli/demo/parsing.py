@@ -73,7 +73,11 @@ def _damaged(document: Document) -> Document:
 
 def _passes(gold: Sentence, sentence: Sentence) -> Table:
     history = sentence.history
-    marks = [[], *(tree.changed_from(before) for before, tree in itertools.pairwise(history)), []]
+    marks: list[list[int]] = [
+        [],
+        *(tree.changed_from(before) for before, tree in itertools.pairwise(history)),
+        [],
+    ]
     table = Table("word", "start", *(f"pass {number}" for number in range(1, len(history))), "gold", box=None)
     for index, word in enumerate(sentence.words):
         cells = (

@@ -57,7 +57,7 @@ def label_and_split(
     by_first = defaultdict[str, set[Phrase]](set)
     for phrase in (phrase for pair in listed for phrase in pair if phrase):
         by_first[phrase[0]].add(phrase)
-    splits, notes, unmatched = {name: list[Sentence]() for name in _SPLITS}, Counter[str](), []
+    splits, notes, unmatched = {name: list[Sentence]() for name in _SPLITS}, Counter[str](), list[Sentence]()
     for sentence in sentences:
         assert sentence._source is not None
         names, taken = set(), set[int]()

@@ -16,6 +16,7 @@ from g2g.tasks.coref.graph import Candidates
 
 _BUCKETS, _SHARED_ENDS = 11, 16
 _IMPOSSIBLE = -1e4  # Finite, so that a row with no choice has a gradient of zero and not NaN.
+_TIE_BREAK = 1e-4  # Within a cluster, the link goes to its likeliest mention.
 CHUNKS = {"cpu": 256, "cuda": 4096}  # mentions whose pairs are held at once; on a CPU, what the cache holds
 
 
@@ -61,15 +62,17 @@ class AntecedentScorer(nn.Module):
 
     def forward(
         self, tables: list[Tensor], spans: Candidates, form: Tensor, sentence: Tensor, cluster: Tensor | None
-    ) -> tuple[Tensor | float, Tensor]:
-        """The loss, given each span's gold `cluster` or -1, and each span's antecedent: itself for none.
+    ) -> tuple[Tensor | float, Choices]:
+        """The loss, given each span's gold `cluster` or -1, and each span's rescored choices.
 
-        `form` and `sentence` are by word. A span whose logit is -inf is scored, but never linked.
+        `form` and `sentence` are by word. A span whose logit is -inf adds to the loss, but gets no link.
         """
         facts = _Facts(spans.first, spans.last, form[spans.first], form[spans.last], sentence[spans.first])
         everyone, is_found = torch.arange(len(facts.first), device=form.device), spans.logit.isfinite()
         weights = [self.coarse_features, self.fine_features, self.product.weight, *self.output.parameters()]
-        loss, far, chosen = ChunkedLoss(tables, weights), self._far(facts.last_form), [everyone[:0]]
+        loss, far = ChunkedLoss(tables, weights), self._far(facts.last_form)
+        antecedent = everyone.new_full((len(everyone), self.rescored), -1)
+        score = spans.logit.new_full(antecedent.shape, _IMPOSSIBLE)
         size = self.chunk or CHUNKS.get(form.device.type, CHUNKS["cpu"])
         for start in range(0, len(everyone), size):
             own, reach = everyone[start : start + size], everyone[max(0, start - self.near) : start + size]
@@ -77,10 +80,10 @@ class AntecedentScorer(nn.Module):
             coarse, fine = self._score(loss.rows(own, others, own, others), own, reach, far[own], facts)
             if cluster is not None:
                 loss.add(_loss(coarse, cluster, own) + _loss(fine, cluster, own))
-            allowed = is_found[own, None] & is_found[fine.antecedent]
-            score, best = fine.score.detach().masked_fill(~allowed, _IMPOSSIBLE).max(1, keepdim=True)
-            chosen.append(fine.antecedent.gather(1, best)[:, 0].where(score[:, 0] > 0, own))
-        return 0.0 if cluster is None else loss.total(), torch.cat(chosen)
+            at = slice(start, start + size), slice(fine.score.shape[1])
+            antecedent[at], score[at] = fine.antecedent, fine.score.detach()
+        score.masked_fill_(~(is_found[:, None] & is_found[antecedent]), _IMPOSSIBLE)
+        return 0.0 if cluster is None else loss.total(), Choices(antecedent, score)
 
     def _far(self, form: Tensor) -> Tensor:
         """[mentions, far]: beyond the nearest, the latest that end in the same word; or -1."""
@@ -129,6 +132,29 @@ class AntecedentScorer(nn.Module):
         hidden = a + b + self.product(a_factor * b_factor) + active @ self.fine_features
         fine = score + self.output(hidden.relu())[..., 0]
         return Choices(antecedent, coarse), Choices(antecedent.gather(1, best), fine)
+
+
+def decode(choices: Choices, rounds: int) -> Tensor:
+    """Each mention's cluster, as its first mention.
+
+    Each takes its best antecedent. Training spreads probability over a cluster's mentions, so in each further
+    round it takes the cluster, as the last round left it, whose mentions together are likeliest.
+    """
+    index = torch.arange(len(choices.score), device=choices.score.device)
+    probability = nn.functional.pad(choices.score, (1, 0)).softmax(1)
+    of_none, own = probability[:, 0], probability[:, 1:]
+    votes, cluster = own, index
+    for remaining in reversed(range(rounds + 1)):
+        most, best = votes.max(1, keepdim=True)
+        cluster = choices.antecedent.gather(1, best)[:, 0].where(most[:, 0] > of_none, index)
+        for _ in range(len(index).bit_length()):  # Each step doubles the reach.
+            cluster = cluster[cluster]
+        if remaining:
+            entity = cluster[choices.antecedent]
+            group = torch.searchsorted(entity.sort(1).values, entity)
+            totals = torch.zeros_like(own).scatter_add_(1, group, own).gather(1, group)
+            votes = (totals + _TIE_BREAK * own) * (own > 0)
+    return cluster
 
 
 def _loss(choices: Choices, cluster: Tensor, own: Tensor) -> Tensor:

@@ -77,12 +77,10 @@ def from_clusters(clusters: Sequence[Sequence[Span]], device: torch.device) -> M
     return grouped(*torch.tensor(table, dtype=torch.long, device=device).view(-1, 3).T.contiguous())
 
 
-def from_antecedents(spans: Candidates, antecedent: Tensor) -> Mentions:
-    """A span with no antecedent has itself. A span stays if it is likelier than not, or has a link."""
-    for _ in range(len(antecedent).bit_length()):  # Each round doubles the reach.
-        antecedent = antecedent[antecedent]
-    is_linked = antecedent.bincount()[antecedent] > 1
-    return Mentions(spans.first, spans.last, antecedent).select((spans.logit > 0) | is_linked)
+def from_candidates(spans: Candidates, cluster: Tensor) -> Mentions:
+    """A span stays if it is likelier than not, or has a link."""
+    is_linked = cluster.bincount()[cluster] > 1
+    return Mentions(spans.first, spans.last, cluster).select((spans.logit > 0) | is_linked)
 
 
 def corrupt(mentions: Mentions, rate: float) -> Mentions:
@@ -123,7 +121,7 @@ def encode(row: Row, items: Sequence[Mentions], links: int) -> RelationGraph:
         edges += [(later, earlier, Link.EARLIER), (earlier, later, Link.LATER)]
     if links:
         edges.append((head[cluster != index], head[cluster[cluster != index]], Link.FIRST))
-    rows, columns = (torch.cat([edge[side] for edge in edges]) for side in (0, 1))
+    rows, columns = torch.cat([edge[0] for edge in edges]), torch.cat([edge[1] for edge in edges])
     labels = torch.cat([torch.full_like(queries, link) for queries, _, link in edges])
     shape = (1, len(row.ids), len(row.ids))
     return RelationGraph.from_edges(torch.zeros_like(rows), rows, columns, labels, shape, multi_label=True)

@@ -22,6 +22,7 @@ from g2g.tasks.coref.graph import Candidates, Mentions
 from g2g.tasks.coref.items import NUM_CASES, Item, describe_words
 
 CONTEXTS = ("linked", "full", "windows", "reduced")
+_ROUNDS = 2  # of decoding by cluster; more changed nothing on LitBank
 
 
 class CorefConfig(TaskConfig):
@@ -58,9 +59,9 @@ class Coref(TaskModel):
         self.post_init()
 
     def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
-        keys = [graph.from_clusters(each.clusters, self.device) for each in gold or ()] or [None] * len(
-            documents
-        )
+        keys: Sequence[Mentions | None] = [None] * len(documents)
+        if gold is not None:
+            keys = [graph.from_clusters(each.clusters, self.device) for each in gold]
         return [item for pair in zip(documents, keys, strict=True) for item in self._items_of(*pair)]
 
     def _items_of(self, document: Document, gold: Mentions | None) -> Iterator[Item]:
@@ -97,7 +98,7 @@ class Coref(TaskModel):
                 detected = None if is_first else before.detected
                 loss, found = (0.0, detected[0]) if detected else self._find_mentions(item, vectors)
                 if is_first and self.config.passes > 1:
-                    result = graph.from_antecedents(found, torch.arange(len(found.first), device=self.device))
+                    result = graph.from_candidates(found, torch.arange(len(found.first), device=self.device))
                     if self.detector is not None:
                         detected = found, pieces.detach()[row.piece_item == number]
                 else:
@@ -148,8 +149,10 @@ class Coref(TaskModel):
             (found, None) if item.gold is None else mentions.with_gold(found, item.gold, len(vectors))
         )
         tables = self._run(self.antecedents.tables, vectors, spans)
-        loss, antecedent = self.antecedents(tables, spans, item.form, item.sentence, cluster)
-        return loss, graph.from_antecedents(spans, antecedent)
+        loss, choices = self.antecedents(tables, spans, item.form, item.sentence, cluster)
+        return loss, graph.from_candidates(
+            spans, antecedents.decode(choices, 0 if self.training else _ROUNDS)
+        )
 
     def _run(self, scorer: Callable[..., Any], *inputs: Any) -> Any:
         """When the encoder's layers are recomputed, so are the scorers, and no two hold memory at once."""

@@ -38,8 +38,8 @@ def refine(step: Step, windows: Sequence[Item], passes: int) -> list[Mentions]:
 
 
 def _joined(a: Mentions, b: Mentions) -> Mentions:
-    pairs = (a.first, b.first), (a.last, b.last), (a.cluster, b.cluster + len(a))
-    return Mentions(*map(torch.cat, pairs))
+    cluster = torch.cat([a.cluster, b.cluster + len(a)])
+    return Mentions(torch.cat([a.first, b.first]), torch.cat([a.last, b.last]), cluster)
 
 
 def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:

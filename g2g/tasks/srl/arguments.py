@@ -9,7 +9,8 @@ from g2g.nn.ranges import log_bucket, pool, rows
 from g2g.nn.scorers import PairScorer
 
 _BUCKETS = 11
-_GOLD_BONUS = 1e4
+_GOLD_BONUS = 1e4  # In training, gold boundaries are always proposed.
+_PRIOR = -2.0  # Most words bound no argument, and most spans have no role.
 
 
 class Predicates(NamedTuple):
@@ -43,29 +44,32 @@ class ArgumentScorer(nn.Module):
 
     def forward(
         self, vectors: Tensor, sentences: Tensor, predicates: Predicates, gold: Spans | None
-    ) -> tuple[Spans, Tensor, Tensor | float]:
+    ) -> tuple[Spans, Tensor, Tensor]:
         """The spans, each one's score for every role, and the loss of the boundaries. No role scores 0.
 
         `sentences` [sentences, longest] has the rows of `vectors`, and -1 for padding.
         """
         words = sentences[predicates.sentence]  # [predicates, longest]
-        start, loss, scores, choices = words[:, 0], 0.0, [], []
+        start, loss, scores, choices = words[:, 0], vectors.new_zeros(()), [], []
         for scorer, end in zip(self.boundaries, ("first", "last"), strict=False):
             own = scorer(vectors, sentences.clamp(min=0))[
                 predicates.sentence, predicates.head - start
             ].float()
+            own = own + _PRIOR
             is_gold = torch.zeros_like(own)
             if gold is not None:
                 is_gold[gold.predicate, getattr(gold, end) - start[gold.predicate]] = 1
-                losses = nn.functional.binary_cross_entropy_with_logits(own - 2, is_gold, reduction="none")
+                losses = nn.functional.binary_cross_entropy_with_logits(own, is_gold, reduction="none")
                 loss = loss + losses[words >= 0].sum()
             ranks = (own.detach() + _GOLD_BONUS * is_gold).masked_fill(words < 0, -torch.inf)
             choices.append(words.gather(1, ranks.topk(min(self.ends, words.shape[1]), 1).indices))
-            scores.append(own - 2)
+            scores.append(own)
         spans = self._propose(predicates, choices)
         at = spans.predicate * words.shape[1] - start[spans.predicate]
-        prior = sum(rows(own.flatten(), at + end) for own, end in zip(scores, spans[1:], strict=False))
-        return spans, self._roles(vectors, predicates, spans).float() + prior[:, None] - 2, loss
+        prior = torch.stack(
+            [rows(x.flatten(), at + end) for x, end in zip(scores, spans[1:], strict=False)]
+        ).sum(0)
+        return spans, self._roles(vectors, predicates, spans).float() + prior[:, None] + _PRIOR, loss
 
     def _propose(self, predicates: Predicates, choices: list[Tensor]) -> Spans:
         """A span does not cover its predicate. A head word may be its own argument, as a noun's can."""

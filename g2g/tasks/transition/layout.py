@@ -9,7 +9,7 @@ NUM_LISTS = 3
 
 
 def of_state(sentence: Pieces, state: State, with_attached: bool) -> tuple[Pieces, np.ndarray]:
-    """The opening token as the root, stack, separator, buffer, separator, attached words; and each one's list.
+    """Opening token (the root), stack, separator, buffer, separator, attached words; and each one's list.
 
     A word is its first subword. One that is left out has the opening token's place.
     """
