@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import matplotlib
 from matplotlib.figure import Figure
 
 from bench import attention_cases as suite
@@ -121,8 +120,7 @@ def _plot(results: Results, path: Path) -> None:
         axes.set_xticks([], minor=True)
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "g2g"}):
-        figure.savefig(path, metadata={"Date": None})
+    pages.save_plot(figure, path)
 
 
 def main(arguments: list[str]) -> None:

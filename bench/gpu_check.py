@@ -19,6 +19,8 @@ from typing import Any
 
 import torch
 
+from bench.coref_targets import STEP_TARGETS
+
 ROOT = Path(__file__).parents[1]
 # Seconds from the start. A stage that ends early leaves its time to the next.
 DEADLINES = {"build": 100, "tests": 330, "benchmarks": 400, "cuda": 465}
@@ -82,13 +84,16 @@ def build(stages: Stages, cores: int) -> None:
     stages.run("build", [["env", *environment, "sh", "-c", script, *arguments]])
 
 
-def test(stages: Stages, cores: int, selection: list[str]) -> dict[str, Any]:
+def test(stages: Stages, cores: int, selection: list[str], steps: dict[str, int]) -> dict[str, Any]:
+    """Coreference `steps` run beside the tests: allocated memory is each process's own."""
     commands = [[*PYTEST, *selection, f"--shard={i}/{cores}"] for i in range(cores)]
     compilers = max(1, cores // 4)
     warm_up = [
         [sys.executable, "-m", "bench.gpu_speed", f"--compile={i}/{compilers}"] for i in range(compilers)
     ]
-    return summarise(stages.run("tests", commands, warm_up))
+    commands += [[sys.executable, "-m", "bench.coref_step", size, str(n)] for size, n in steps.items()]
+    outputs = stages.run("tests", commands, warm_up)
+    return summarise(outputs[:cores]) | {"coref_steps": json_lines("\n".join(outputs[cores:]))}
 
 
 def summarise(outputs: list[str]) -> dict[str, Any]:
@@ -132,10 +137,10 @@ def main() -> int:
     stages, cores = Stages(folder), min(len(os.sched_getaffinity(0)), MAX_PROCESSES)
     if not options.rehearse:
         build(stages, cores)
-    tests = test(stages, cores, REHEARSED_TESTS if options.rehearse else GPU_TESTS)
+    steps = {"tiny": 256} if options.rehearse else {size: n for size, (n, _) in STEP_TARGETS.items()}
+    tests = test(stages, cores, REHEARSED_TESTS if options.rehearse else GPU_TESTS, steps)
     rows = json_lines(stages.run("benchmarks", [[sys.executable, "-m", "bench.gpu_speed"]])[0])
     cuda_output = stages.run("cuda", [["sh", "-c", options.then]])[0] if options.then else ""
-
     results = {
         "machine": machine(),
         "is_rehearsal": options.rehearse,

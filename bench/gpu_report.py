@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bench import pages
+from bench.coref_targets import step_targets
 from bench.gpu_cases import FLEX, OURS, SDPA
 
 RESULTS = Path(__file__).parent / "results/gpu.json"
@@ -85,10 +86,12 @@ def section(results: dict[str, Any] | None) -> str:
     if results is None:
         return f"No run on a GPU has been stored.\n\n{targets({})}"
     figures, tests = figures_of(results["rows"]), results["tests"]
+    coref = pages.table(["Coreference, allocated", "Target", "Measured"], step_targets(tests["coref_steps"]))
     stages = ", ".join(f"{name} {stage['status']}" for name, stage in results["stages"].items())
     return (
         f"{results['machine']}: {stages}. {tests['passed']} tests passed, {len(tests['failed'])} failed.\n\n"
         f"{targets(figures)}\n\n"
+        f"{coref}\n\n"
         f"Forward in ms / forward + backward in ms / peak MiB, inputs included.\n\n{comparison(figures)}"
     )
 

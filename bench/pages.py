@@ -46,6 +46,14 @@ def verdict(text: str, met: bool) -> str:
     return text if met else f"{text}, **missed**"
 
 
+def save_plot(figure: Any, path: Path) -> None:
+    """The same figures give the same bytes."""
+    import matplotlib  # A GPU machine may lack it.
+
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "g2g"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
 def fill(page: Path | str, name: str, text: str) -> None:
     """Replaces what stands between <!-- name --> and <!-- /name -->."""
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"

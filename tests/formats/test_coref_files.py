@@ -28,7 +28,10 @@ COREFUD = """# newdoc id = first
 1	He	_	_	_	_	0	root	_	Entity=(8-person)
 
 """
-JSONL = '{"doc_key": "k", "sentences": [["His", "dog", "#"], ["He"]], "clusters": [[[0, 1]], [[0, 0], [3, 3]]], "x": 1}\n'
+JSONL = (
+    '{"doc_key": "k", "sentences": [["His", "dog", "#"], ["He"]], '
+    '"clusters": [[[0, 1]], [[0, 0], [3, 3]]], "speakers": 1}\n'
+)
 SAMPLES = {"conll": CONLL, "conllu": COREFUD, "jsonl": JSONL}
 
 

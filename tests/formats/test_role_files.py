@@ -120,6 +120,7 @@ def test_unannotated_sentences_and_marked_predicates(tmp_path):
         ("propbank.conll", "*)\t(ARG1*)", "*\t(ARG1*)", ":5: the argument ARG1 begins here and never ends"),
         ("propbank.conll", "(ARG0*\t", "*\t", ":2: an argument ends here, but none is open"),
         ("propbank.conll", "(ARG0*\t", "ARG0\t", ":1: expected a bracket"),
+        ("2009.conll", "1\tThe", "x\tThe", ":1: expected word 1"),
         ("2009.conll", "2\tcat", "7\tcat", ":2: expected word 2"),
     ],
 )

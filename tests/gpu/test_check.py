@@ -48,11 +48,12 @@ def test_the_report_shows_the_worst_case_and_what_was_not_measured():
         return {"workload": "tree", "n": n, "contender": contender, "bytes": 2**20, **timings}
 
     rows = [row(8, "triton", 1), row(8, SDPA, 1), row(16, "triton", 8), row(16, SDPA, 4), {"error": "no"}]
-    tests = {"passed": 1, "failed": {}}
+    tests = {"passed": 1, "failed": {}, "coref_steps": [{"size": "12 x 768", "n": 16384, "bytes": 7 * 2**30}]}
     text = gpu_report.section({"machine": "made up", "stages": {}, "tests": tests, "rows": rows})
     assert "2.00 x (n = 16), **missed**" in text
     assert "| tree | 16 | 2000.00 / 8000.00 / 1 | not run |" in text
-    assert text.count("not measured") == len(gpu_report.TARGETS) - 2
+    assert text.count("not measured") == len(gpu_report.TARGETS) - 2 + 1  # and one case of coreference
+    assert "7.00 GiB, **missed**" in text
 
 
 def test_a_rehearsal_cannot_reach_the_docs(tmp_path):

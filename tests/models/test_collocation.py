@@ -41,7 +41,7 @@ def match(treebank, tmp_path_factory):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_matches_follow_arcs_and_no_collocation_is_in_two_splits(seed, match, capsys):
-    folder, arguments = match("--seed", seed, "--negatives", 1)
+    folder, arguments = match("--seed", seed, "--negatives", 1, content=LIST.replace(",", ",;\t"[seed % 3]))
     assert main(arguments) == 0
     splits = [read(folder / f"{name}.conllu") for name in ("train", "dev", "test")]
     kinds = [kind for split in splits for kind in set(found(split))]

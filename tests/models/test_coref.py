@@ -114,7 +114,7 @@ def test_only_a_link_carries_news_between_segments(context, link, reaches, train
     ends = torch.tensor([1, 18])
 
     def last_vector(noun):
-        (item,) = opened.make_items([as_document([["the", noun, *["rain"] * 7]] + [["rain"] * 9] + [["he"]])])
+        (item,) = opened.make_items([as_document([["the", noun, *["rain"] * 7], ["rain"] * 9, ["he"]])])
         row = g2g.nn.subwords.pack([item.pieces], opened.device)
         given = graph.grouped(ends, ends, torch.tensor([0, 1 - link]))
         return opened._encode(row, [item], [given])[0][row.first[-1]]

@@ -22,7 +22,7 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
 
 def is_own(block: list[columns.Line]) -> bool:
     row = columns.split(next((line for _, line in block if not line.startswith("#")), ""))
-    return len(row) >= _FILLPRED and row[0] == "1" and not any("*" in cell for cell in row[_HEAD:_PRED])
+    return len(row) >= _FILLPRED and not any("*" in cell for cell in row[_HEAD:_PRED])
 
 
 def parse(block: list[columns.Line], file: str) -> Sentence:

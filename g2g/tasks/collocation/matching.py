@@ -21,15 +21,16 @@ Listed = dict[tuple[Phrase, Phrase], str]  # base and collocate, to function
 
 def read_list(lines: Iterable[str], file: str, functions: Collection[str] | None) -> Listed:
     """A pair that is listed under several functions keeps its first."""
-    rows, listed, seen = csv.reader(lines), Listed(), set()
+    lines, listed, seen = list(lines), Listed(), set()
+    rows = csv.reader(lines, delimiter=max(",;\t", key="".join(lines[:9]).count))
     try:
-        header = [name.strip() for name in next(filter(None, rows), [])]
-        if not set(COLUMNS) <= set(header):
+        header = [name.strip().lower() for name in next(filter(None, rows), [])]
+        if not {name.lower() for name in COLUMNS} <= set(header):
             raise ValueError(f"expected the columns {', '.join(COLUMNS)}, got {', '.join(header) or 'none'}")
         for row in (row for row in rows if "".join(row).strip()):
             if len(row) < len(header):
                 raise ValueError(f"expected {len(header)} columns, got {len(row)}")
-            function, base, collocate = (row[header.index(name)].strip() for name in COLUMNS)
+            function, base, collocate = (row[header.index(name.lower())].strip() for name in COLUMNS)
             if not re.fullmatch(r"[^\s|,]+", function):
                 raise ValueError(
                     f"expected a function with no space, | or comma in its name, got {function!r}"
@@ -38,8 +39,7 @@ def read_list(lines: Iterable[str], file: str, functions: Collection[str] | None
             if functions is None or function in functions:
                 listed.setdefault((_phrase(base), _phrase(collocate)), function)
     except (ValueError, csv.Error) as error:
-        is_placed = str(error).startswith(file)
-        raise ValueError(error if is_placed else f"{file}:{max(rows.line_num, 1)}: {error}") from None
+        raise ValueError(f"{file}:{max(rows.line_num, 1)}: {error}") from None
     if unknown := set(functions or ()) - seen:
         raise ValueError(f"--functions: {file} has no {', '.join(sorted(unknown))}")
     return listed
