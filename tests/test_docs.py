@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -7,13 +7,6 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-@pytest.mark.parametrize("name", ["README.md", "docs/attention.md", "docs/decoder.md", "docs/models.md"])
-def test_the_first_example_runs(name):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
-    assert examples
-    exec(examples[0], {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

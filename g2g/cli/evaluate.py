@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterable
 
 from g2g import tasks
+from g2g.cli.options import add_input_format
 from g2g.formats import files
+from g2g.formats.coref.jsonl import as_predicted
 from g2g.formats.document import Document
 from g2g.metrics import attachment, collocations, coreference, edges, roles
 
@@ -14,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", choices=tasks.NAMES)
     parser.add_argument("gold", metavar="GOLD")
     parser.add_argument("predicted", metavar="PREDICTED")
+    add_input_format(parser)
     parser.add_argument("--json", action="store_true", help="print one flat JSON object, in percent")
     parser.add_argument(
         "--singletons",
@@ -33,7 +36,9 @@ def _score(
 ) -> dict[str, float | bool]:
     """The scores, and as booleans the conventions that they follow."""
     if options.task == "coref":
-        return coreference.score(gold, predicted, options.singletons) | {"singletons": options.singletons}
+        return coreference.score(gold, map(as_predicted, predicted), options.singletons) | {
+            "singletons": options.singletons
+        }
     if options.task == "srl":
         gold = list(gold)
         senses = roles.counts_senses(gold) if options.senses is None else options.senses
@@ -44,7 +49,11 @@ def _score(
 
 def run(options: argparse.Namespace) -> int:
     scores = _score(
-        options, *(files.read([path], task=options.task) for path in (options.gold, options.predicted))
+        options,
+        *(
+            files.read([path], options.input_format, options.task)
+            for path in (options.gold, options.predicted)
+        ),
     )
     lines = [
         f"{name} {'count' if value else 'do not count'}"

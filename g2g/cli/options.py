@@ -19,11 +19,14 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_input_format(parser: argparse.ArgumentParser) -> None:
+    text = "in place of a suffix (default for standard input: conllu, or jsonl for graph)"
+    parser.add_argument("--input-format", choices=layouts.SUFFIXES, help=text)
+
+
 def add_prediction(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--passes", type=at_least(1), metavar="N", help="refine for at most N passes")
-    parser.add_argument(
-        "--input-format", choices=layouts.SUFFIXES, default="conllu", help="of standard input"
-    )
+    add_input_format(parser)
     parser.add_argument("--parser", metavar="DIR", help="for a model that reads trees: take this parser's")
     parser.add_argument(
         "--find-predicates", action="store_true", help="srl: ignore those that the file marks"

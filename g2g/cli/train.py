@@ -63,10 +63,15 @@ def expand(arguments: list[str]) -> list[str]:
         raise ValueError(f"{path}: expected JSON, or TOML in a .toml file: {error}") from None
     if not isinstance(settings, dict):
         raise ValueError(f"{path}: expected flags' names with their values, got a {type(settings).__name__}")
-    flags = []
+    flags, own = [], argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    if arguments[1] in tasks.NAMES:
+        tasks.recipe(arguments[1]).add_arguments(own)
     for key, value in settings.items():
         flag = "--" + key.lstrip("-").replace("_", "-")
-        if value is not False and value is not None:
+        if value is False:  # Only a flag that is on by default has a form that turns it off.
+            off = [f"--no-{flag[2:]}"]
+            flags += [] if own.parse_known_args(off)[1] else off
+        elif value is not None:
             flags += [flag, *map(str, [] if value is True else value if isinstance(value, list) else [value])]
     return [*arguments[:2], *flags, *arguments[2:]]
 

@@ -17,11 +17,11 @@ STREAM = "-"
 _LINES_TO_GUESS_BY = 2000
 
 
-def read(paths: Iterable[str], stream_format: str = "conllu", task: str = "parser") -> Iterator[Document]:
+def read(paths: Iterable[str], given_format: str | None = None, task: str = "parser") -> Iterator[Document]:
     """A missing file or unknown format is an error at once. The files' contents are read lazily."""
     known = layouts.readers(task)
     files = [file for path in paths for file in _expand(path, known)]
-    readers = [known[_format_of(file, known, stream_format)] for file in files]
+    readers = [known[_format_of(file, known, given_format)] for file in files]
     return (
         document
         for file, reader in zip(files, readers, strict=True)
@@ -30,18 +30,18 @@ def read(paths: Iterable[str], stream_format: str = "conllu", task: str = "parse
 
 
 def write(
-    documents: Iterable[Document], path: str, stream_format: str = "conllu", task: str = "parser"
+    documents: Iterable[Document], path: str, stream_format: str | None = None, task: str = "parser"
 ) -> None:
     known = layouts.writers(task)
-    writer = known[_format_of(path, known, stream_format)]
+    writer = known[_format_of(path, known, stream_format if path == STREAM else None)]
     with replacing(path) as file:
         file.writelines(writer(documents))
 
 
-def output_format(path: str, stream_format: str, task: str) -> str:
+def output_format(path: str, given_format: str | None, task: str) -> str:
     """For the annotation of `path`: its own format, or the task's first if that cannot be written."""
     readers, writers = layouts.readers(task), layouts.writers(task)
-    own = _format_of(_expand(path, readers)[0], readers, stream_format)
+    own = _format_of(_expand(path, readers)[0], readers, given_format)
     return own if own in writers else next(iter(writers))
 
 
@@ -101,12 +101,14 @@ def _listed(formats: Iterable[str]) -> str:
     return " or ".join(f".{name}" for name in formats)
 
 
-def _format_of(path: str, known: Collection[str], stream_format: str) -> str:
-    if path == STREAM and stream_format not in known:
-        raise ValueError(f"--input-format: expected {' or '.join(known)} for this task, got {stream_format}")
-    if path != STREAM and _suffix(path) not in known:
+def _format_of(path: str, known: Collection[str], given: str | None) -> str:
+    if given is not None and given not in known:
+        raise ValueError(f"--input-format: expected {' or '.join(known)} for this task, got {given}")
+    if given is not None or path == STREAM:
+        return given or ("conllu" if "conllu" in known else next(iter(known)))
+    if _suffix(path) not in known:
         raise ValueError(f"{path}: expected a name that ends in {_listed(known)}, which gives its format")
-    return stream_format if path == STREAM else _suffix(path)
+    return _suffix(path)
 
 
 def _name(path: str) -> str:

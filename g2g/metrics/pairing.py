@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Set
 
+from g2g.formats.coref import conll2012
 from g2g.formats.document import Document, Sentence, error_at, sentences_of
 
 
@@ -32,7 +33,8 @@ def paired_documents(
     for number, (key, own) in enumerate(zip(gold, predicted, strict=True), 1):
         forms = [[word.form for word in side.words] for side in (key, own)]
         # Scorers' own test files fill the word column freely, so under one name only the count must agree.
-        is_named = key.name is not None and key.name == own.name
+        layouts = {each._source and each._source.layout for each in (*key.sentences, *own.sentences)}
+        is_named = key.name == own.name and layouts == {conll2012.LAYOUT}
         if len(forms[0]) != len(forms[1]) or not (is_named or forms[0] == forms[1]):
             at, (expected, found) = next(
                 (at, pair) for at, pair in enumerate(itertools.zip_longest(*forms), 1) if pair[0] != pair[1]

@@ -36,6 +36,11 @@ class TokenBatches:
     def __len__(self) -> int:
         return self.updates
 
+    def most_tokens(self) -> int:
+        """No batch of any epoch has more."""
+        runs, ordered = self.updates * self.processes, np.sort(self.lengths)
+        return int(min(ordered[-1] + math.ceil(ordered.sum() / runs), ordered[runs - 1 :].sum()))
+
     def __iter__(self) -> Iterator[list[int]]:
         epoch = self.steps_done() // self.updates
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self.lengths))

@@ -13,6 +13,7 @@ from g2g import tasks
 from g2g.formats import files
 from g2g.formats.document import Document, sentences_of
 from g2g.nn.precision import uses_bfloat16
+from g2g.training.batches import TokenBatches
 from g2g.training.folder import Checkpoints, RunFolder
 from g2g.training.progress import Report
 from g2g.training.trainer import RefinementTrainer, make_optimizer
@@ -53,7 +54,10 @@ def train(options: argparse.Namespace) -> None:
     dev_items = model.make_items(dev_inputs)  # Bad development data stops the run now, not after an epoch.
     report = Report(quiet=options.quiet or arguments.process_index > 0)
     if hasattr(recipe, "fit_memory"):
-        report.bar.console.print(recipe.fit_memory(model, items, dev_items, options))
+        batches = TokenBatches(
+            [*map(len, items)], options.batch_tokens, 0, int, processes=arguments.world_size
+        )
+        report.bar.console.print(recipe.fit_memory(model, items, dev_items, batches.most_tokens(), options))
     rates = options.learning_rate, options.new_learning_rate, options.table_learning_rate
 
     def score() -> dict[str, float]:

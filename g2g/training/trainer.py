@@ -21,6 +21,7 @@ class RefinementTrainer(Trainer):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.passes, self.batch_tokens, self.score = passes, batch_tokens, score
+        self.embedding_gradients: dict[nn.Embedding, Tensor] = {}
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         items: Any = self.train_dataset
@@ -39,6 +40,7 @@ class RefinementTrainer(Trainer):
         self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None
     ) -> Tensor:
         model.train()
+        self._reuse_embedding_gradients()
         total = torch.zeros((), device=self.args.device)
         no_sync = functools.partial(self.accelerator.no_sync, model)
         for loss in refinement.losses(model, inputs["items"], self.passes, no_sync):
@@ -49,6 +51,16 @@ class RefinementTrainer(Trainer):
                 f"the loss is {float(total)} at step {self.state.global_step + 1}; lower the rates"
             )
         return total
+
+    def _reuse_embedding_gradients(self) -> None:
+        """Backward adds its few rows to a kept buffer. A fresh one took a fifth of a step in page faults."""
+        task_model: Any = self.model
+        for encoder in task_model.encoders() if self.args.device.type == "cpu" else ():
+            table = encoder.transformer.get_input_embeddings()
+            if isinstance(table, nn.Embedding) and table.weight.requires_grad:
+                if table not in self.embedding_gradients:
+                    self.embedding_gradients[table] = torch.empty_like(table.weight)
+                table.sparse, table.weight.grad = True, self.embedding_gradients[table].zero_()
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         """Every process scores all of the development data, so they agree on the best model."""

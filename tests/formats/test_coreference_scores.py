@@ -53,6 +53,9 @@ def test_singletons_count_or_not_and_the_report_says_which(tmp_path, capsys):
         assert main(["evaluate", "coref", f"{tmp_path}/gold.jsonl", f"{tmp_path}/{name}.jsonl", *flags]) == 0
         return capsys.readouterr().out
 
+    other = json.loads((tmp_path / "gold.jsonl").read_text()) | {"predicted_clusters": []}
+    (tmp_path / "other.jsonl").write_text(json.dumps(other))
+    assert "CONLL 0.00" in report("other")
     perfect = dict.fromkeys(["muc", "b3", "ceafe", "conll"], 100)
     assert json.loads(report("gold", "--json")) == perfect | {"singletons": True}
     assert json.loads(report("pair", "--json", "--no-singletons")) == perfect | {"singletons": False}

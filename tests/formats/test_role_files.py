@@ -159,3 +159,12 @@ def test_a_sentence_that_gold_leaves_unannotated_is_not_scored(evaluate):
         evaluate("x.conllu", f"{known}# propbank = no-up\n{word}\n", f"{known}{word}\tgo.01\tV\n")["f1"]
         == 100
     )
+
+
+def test_a_document_may_end_with_no_blank_line(tmp_path):
+    tight = SAMPLES["2012.conll"].replace("\n\n#end", "\n#end")
+    assert frames(read(tmp_path, "x.conll", tight * 2)) == frames(read(tmp_path, "x.conll", tight)) * 2
+
+
+def test_props_files_have_no_words(evaluate):
+    assert evaluate("x.conll", "- (A0*)\ngo (V*)\n", "- (A0*)\ngo (V*)\n")["f1"] == 100

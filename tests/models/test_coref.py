@@ -212,3 +212,9 @@ def test_peak_memory_stays_within_the_estimate(case):
     assert rows and all(
         row["bytes"] <= row["estimate"] and row["mentions"] > 0.3 * row["n"] for row in rows
     ), rows
+
+
+def test_false_in_a_config_file_turns_a_flag_off(train, tmp_path):
+    (tmp_path / "run.toml").write_text("singletons = false\nquiet = false\nmax-steps = 1")
+    assert main(train(tmp_path / "out", "--config", tmp_path / "run.toml")) == 0
+    assert g2g.load(tmp_path / "out").config.singletons is False

@@ -12,6 +12,7 @@ from g2g.nn.scorers import band_product
 from g2g.tasks.coref import antecedents, graph, mentions, reduced, windows
 from g2g.tasks.coref.early_backward import ChunkedLoss
 from g2g.tasks.coref.graph import Candidates, Link, Mentions
+from g2g.tasks.coref.items import Words, describe_words
 
 
 def mentions_of(*triples):
@@ -85,6 +86,18 @@ def test_edges_stay_linear_in_a_cluster_of_a_thousand():
     assert graph.encode(row_of(1000), [same], links=2).num_edges <= 6 * 1000
 
 
+def test_quotations_are_counted_and_an_apostrophe_is_none():
+    sentences = [
+        '" Go , " she said .',
+        "The boys ' dog \u201c barked \u201d",
+        '" On',
+        '" and on "',
+        "' Yes , ' he",
+    ]
+    found = describe_words([each.split() for each in sentences], torch.device("cpu")).quotation
+    assert "".join(map(str, found.tolist())) == "1112222" + "2222334" + "55" + "5556" + "77788"
+
+
 def test_heads_may_run_out():
     assert graph.encode(row_of(2), [mentions_of((0, 0, 0), (0, 1, 1), (1, 1, 0))], links=2).num_edges == 4
 
@@ -118,7 +131,9 @@ def scorer_and_inputs(count):
 
 def test_choices_are_the_nearest_and_the_latest_with_the_same_word():
     scorer, vectors, spans, index = scorer_and_inputs(30)
-    choices = scorer(scorer.tables(vectors, spans), spans, index % 4, index // 3, None)[1]
+    choices = scorer(
+        scorer.tables(vectors, spans), spans, Words(index // 3, index % 4, index, index // 2), None
+    )[1]
     for own, found in enumerate(choices.antecedent.tolist()):
         far = [other for other in range(own - 5) if other % 4 == own % 4][-2:]
         assert {*found} - {-1} == {*range(max(0, own - 5), own), *far}
@@ -130,7 +145,15 @@ def test_chunks_change_neither_loss_nor_gradients(chunk):
 
     def run(size):
         scorer.chunk = size
-        loss = 3 * scorer(scorer.tables(vectors, spans), spans, index % 4, index // 3, index % 3 - 1)[0]
+        loss = (
+            3
+            * scorer(
+                scorer.tables(vectors, spans),
+                spans,
+                Words(index // 3, index % 4, index, index // 2),
+                index % 3 - 1,
+            )[0]
+        )
         return loss, torch.autograd.grad(loss, [vectors, *scorer.parameters()])
 
     torch.testing.assert_close(run(chunk), run(100))
@@ -151,7 +174,7 @@ def test_two_entities_that_alternate_over_windows_come_back_as_two():
     gold = mentions_of(*((word, word + word % 2, word % 2) for word in range(0, 40, 3) if word % 10 != 9))
     parts = windows.cut([5] * 8, stride=10)
     assert parts == [range(4), range(2, 6), range(4, 8)] and windows.cut([5], 10) == [range(1)]
-    items = [SimpleNamespace(offset=5 * part.start, sentence=range(20)) for part in parts]
+    items = [SimpleNamespace(offset=5 * part.start, size=20) for part in parts]
 
     def oracle(item, given):
         own = gold.select((gold.first >= item.offset) & (gold.last < item.offset + 20), -item.offset)

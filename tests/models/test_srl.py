@@ -107,6 +107,7 @@ def test_a_sentence_with_no_predicate_has_no_frame(folder):
 
 def test_any_word_that_the_caller_marks_gets_a_frame(folder):
     model = g2g.load(folder)
+    model.config.find_predicates = True
     frames = model.predict("The soup is cold", predicates=[[2, 1]]).sentences[0].frames
     assert [(frame.predicate.text, frame.sense) for frame in frames] == [("soup", "soup.01"), ("is", "is.01")]
     for wrong in ([[4]], [2], [[0], [0]]):
@@ -207,3 +208,15 @@ def test_a_parser_may_be_named_at_prediction(style, folder, corpora, parser_fold
 
 def test_a_treebank_is_no_training_data(command, tmp_path, capsys):
     assert "--train: expected semantic roles" in mistake(command(tmp_path / "out", task="srl"), capsys)
+
+
+def test_a_files_lemma_survives_and_a_span_model_reads_conll_2009(folders, tmp_path):
+    def predict(content):
+        (tmp_path / "in.txt").write_text(content)
+        arguments = [folders["spans"], str(tmp_path / "in.txt"), "--input-format", "conll"]
+        assert main(["predict", *arguments, "-o", str(tmp_path / "out.conll")]) == 0
+        return (tmp_path / "out.conll").read_text()
+
+    assert "surmised 01 surmise (V*)" in predict("He - -\nsurmised 03 surmise\n")
+    rows = (f"{n} {form}{' _' * 10} {'_Y'[n == 4]}\n" for n, form in enumerate(forms(0), 1))
+    assert "(ARG0*\n" in predict("".join(rows))

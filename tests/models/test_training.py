@@ -37,6 +37,7 @@ def test_batches_cover_each_item_once_and_near_the_budget(seed):
     batches = [batch for sampler in samplers for batch in sampler]
     assert len(batches) == len(samplers[0]) * processes and all(batches)
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    assert max(sum(lengths[index] for index in batch) for batch in batches) <= samplers[0].most_tokens()
     even = TokenBatches([10] * 400, 100, seed, lambda: seed)
     assert {len(batch) for batch in even} == {10}
 
@@ -81,7 +82,8 @@ def test_a_killed_run_resumes_to_the_same_result(killed_at, command, tmp_path, m
     assert main(command(tmp_path / "cut", *flags, "--resume", "--seed", 1)) == 1
     assert main(command(tmp_path / "cut", *flags, "--resume")) == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "cut")
-    assert record(tmp_path / "cut")["best"] == record(tmp_path / "whole")["best"]
+    cut, whole = (record(tmp_path / name)["best"] | {"peak_memory_gib": None} for name in ("cut", "whole"))
+    assert cut == whole
     assert not (tmp_path / "cut/checkpoints").exists()
 
 

@@ -7,7 +7,7 @@ from g2g.formats import columns
 from g2g.formats.coref.brackets import Brackets, clusters_of, marks
 from g2g.formats.document import Document, Sentence, Source, Word
 
-_LAYOUT, _WORD = "conll2012", 3
+LAYOUT, _WORD = "conll2012", 3
 _BEGIN, _END = re.compile(r"#\s*begin document\s*(.*)"), re.compile(r"#\s*end document")
 _BRACKET = r"\(([0-9]+)(\)?)|([0-9]+)\)"
 _BRACKETS = re.compile(r"(?:(?:\([0-9]++\)?+|[0-9]++\))\|?)+")
@@ -41,7 +41,7 @@ def _parse(body: list[tuple[int, str]], file: str, name: str) -> Document:
     rows = (columns.split(line) for _, line in body if line.endswith(")"))
     widths = {len(row) for row in rows if _BRACKETS.fullmatch(row[-1])}
     for block in columns.blocks(body):
-        sentence = Sentence([], _source=(source := Source(file, [], [], layout=_LAYOUT)))
+        sentence = Sentence([], _source=(source := Source(file, [], [], layout=LAYOUT)))
         for number, line in block:
             if not line.startswith("#"):
                 if len(row := columns.split(line)) < 2:
@@ -76,7 +76,7 @@ def _read_brackets(cell: str, brackets: Brackets, word: int, line: int) -> None:
 def write(documents: Iterable[Document]) -> Iterator[str]:
     for number, document in enumerate(documents, 1):
         name = " ".join((document.name or f"document-{number}").splitlines())
-        is_own = any(each._source and each._source.layout == _LAYOUT for each in document.sentences)
+        is_own = any(each._source and each._source.layout == LAYOUT for each in document.sentences)
         heading = name if is_own or _NAME_AND_PART.fullmatch(name) else f"({name}); part 000"
         yield f"#begin document {heading}\n"
         cells, count = marks(document.clusters, str, lambda _: ""), 0
@@ -91,7 +91,7 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
 
 def _lines_of(sentence: Sentence, heading: str) -> tuple[list[str], list[int]]:
     """Without their last column, and which of them are words."""
-    if (source := sentence._source) and source.layout == _LAYOUT:
+    if (source := sentence._source) and source.layout == LAYOUT:
         return list(source.lines), [place for place, _ in source.word_lines]
     name, part = match.groups() if (match := _NAME_AND_PART.fullmatch(heading)) else (heading, "0")
     opening = ["_".join(name.lstrip("#").split()) or "-", part.lstrip("0") or "0"]

@@ -85,6 +85,8 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
     """Entity replaces the file's own, and Bridge and SplitAnte, which name its entities, go with it."""
     sentence_numbers, entities = itertools.count(1), 0
     for number, document in enumerate(documents, 1):
+        if not document.words:
+            warnings.warn(f"CoNLL-U cannot hold the empty document {document.name or number}", stacklevel=1)
         names = [f"e{entities + index}" for index, _ in enumerate(document.clusters, 1)]  # unique in the file
         fields = functools.partial(_fields, _heads(document.sentences))
         cells, words = marks(document.clusters, names.__getitem__, fields), itertools.count()

@@ -5,7 +5,9 @@ from typing import Any
 
 from g2g.formats import records
 from g2g.formats.coref.brackets import clusters_of
-from g2g.formats.document import Document
+from g2g.formats.document import Document, Span
+
+_PREDICTED = "predicted_clusters"
 
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
@@ -26,14 +28,26 @@ def _parse(record: dict[str, Any]) -> Document:
             raise ValueError("word_offsets: expected each word's characters in text")
         for word, offset in zip(words, offsets, strict=True):
             word.start, word.end = offset
-    clusters = records.listed(record.get("clusters", []), "clusters", list, "lists of mentions")
-    for first, last in (mention for cluster in clusters for mention in _pairs(cluster, "clusters")):
-        if not 0 <= first <= last < len(words):
-            raise ValueError(
-                f"clusters: expected a first and last word from 0 to {len(words) - 1}, got [{first}, {last}]"
-            )
-    document.clusters = clusters_of(document, ([(a, b + 1) for a, b in cluster] for cluster in clusters))
+    document.clusters = _clusters(document, record, "clusters")
+    _clusters(document, record, _PREDICTED)  # A fault in it gets its line number only here.
     return document
+
+
+def as_predicted(document: Document) -> Document:
+    """Other systems leave gold in `clusters`, and write their own beside it."""
+    if _PREDICTED in document._record:
+        document.clusters = _clusters(document, document._record, _PREDICTED)
+    return document
+
+
+def _clusters(document: Document, record: dict[str, Any], key: str) -> list[list[Span]]:
+    clusters, words = records.listed(record.get(key, []), key, list, "lists of mentions"), len(document.words)
+    for first, last in (mention for cluster in clusters for mention in _pairs(cluster, key)):
+        if not 0 <= first <= last < words:
+            raise ValueError(
+                f"{key}: expected a first and last word from 0 to {words - 1}, got [{first}, {last}]"
+            )
+    return clusters_of(document, ([(a, b + 1) for a, b in cluster] for cluster in clusters))
 
 
 def _pairs(value: Any, name: str) -> list[list[int]]:
@@ -56,6 +70,7 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
                 ],
             }
         )
+        record.pop(_PREDICTED, None)
         if document.text is not None:
             record |= {
                 "text": document.text,

@@ -1,6 +1,6 @@
 """PropBank's bracket columns, one for each predicate, in three layouts:
 
-CoNLL-2005   word, ..., [sense number], lemma, brackets
+CoNLL-2005   [word], ..., [sense number], lemma, brackets
 PropBank     document, sentence, index, word, tag, parse, lemma, sense, brackets
 CoNLL-2012   document, part, index, word, tag, parse, lemma, sense number, 3 more, brackets, coreference
 """
@@ -36,7 +36,7 @@ def _places(rows: list[list[str]]) -> _Places | None:
         if width >= 12 and not is_brackets(8):
             return _Places(3, 6, 7, True, slice(11, width - 1))
         return _Places(3, 6, 7, False, slice(8, width))
-    lemma = next((column for column in range(width - 1, 0, -1) if not is_brackets(column)), None)
+    lemma = next((column for column in reversed(range(width)) if not is_brackets(column)), None)
     if lemma is None:
         return None
     has_senses = lemma > 1 and all(row[lemma - 1] == "-" or row[lemma - 1].isdecimal() for row in rows)
@@ -51,7 +51,9 @@ def parse(block: list[columns.Line], file: str) -> Sentence:
     rows = columns.table([block[place] for place, _ in lines], file)
     if (at := _places(rows)) is None:
         raise error_at(sentence, 0, "expected a word, a lemma or -, and then PropBank's bracket columns")
-    sentence.words = [Word(row[at.word]) for row in rows]
+    sentence.words = [
+        Word(row[at.word], lemma=None if row[at.lemma] == "-" else row[at.lemma]) for row in rows
+    ]
     heads = [word for word, row in enumerate(rows) if _is_predicate(row, at)]
     cells = [*zip(*(row[at.brackets] for row in rows), strict=True)]
     if not heads and {cell for column in cells for cell in column} <= {"*"}:
@@ -119,10 +121,12 @@ def text_of(sentence: Sentence, document: int, number: int) -> str:
 def _mark(row: list[str], at: _Places, frame: Frame | None, word: Word) -> None:
     lemma = sense = "-"
     if frame is not None:
-        known = row[at.lemma] if row[at.lemma] != "-" else word.lemma or word.form.lower().strip("-*") or "_"
-        lemma, _, number = (frame.sense or f"{known}.XX").rpartition(".")
-        if not lemma or (not at.is_numbered and row[at.lemma] != "-"):  # There it names a file of senses.
-            lemma = known
+        own, _, number = (frame.sense or "XX").rpartition(".")
+        lemma = (
+            row[at.lemma]
+            if row[at.lemma] != "-"
+            else own or word.lemma or word.form.lower().strip("-*") or "_"
+        )
         is_number_fit = at.word or number.isdecimal()  # CoNLL-2005 has digits alone.
         sense = (number if is_number_fit else "-") if at.is_numbered else frame.sense or "XX"
     row[at.lemma] = lemma

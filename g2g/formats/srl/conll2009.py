@@ -22,7 +22,8 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
 
 def is_own(block: list[columns.Line]) -> bool:
     row = columns.split(next((line for _, line in block if not line.startswith("#")), ""))
-    return len(row) >= _FILLPRED and not any("*" in cell for cell in row[_HEAD:_PRED])
+    is_2012 = any(line.startswith("#begin document") for _, line in block)
+    return not is_2012 and len(row) >= _FILLPRED and not any("*" in cell for cell in row[_HEAD:_PRED])
 
 
 def parse(block: list[columns.Line], file: str) -> Sentence:

@@ -9,9 +9,16 @@ from g2g.formats.srl import brackets, conll2009
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
     layout = None
-    for block in columns.blocks(columns.numbered(lines)):
+    for block in columns.blocks(_with_ends_apart(lines)):
         layout = layout or (conll2009 if conll2009.is_own(block) else brackets)
         yield Document([layout.parse(block, file)])
+
+
+def _with_ends_apart(lines: Iterable[str]) -> Iterator[columns.Line]:
+    for number, line in columns.numbered(lines):
+        if line.startswith("#end document"):
+            yield number, ""
+        yield number, line
 
 
 def write(documents: Iterable[Document]) -> Iterator[str]:

@@ -13,8 +13,9 @@ from g2g.nn.ranges import log_bucket, pool, rows
 from g2g.nn.scorers import PairScorer
 from g2g.tasks.coref.early_backward import ChunkedLoss
 from g2g.tasks.coref.graph import Candidates
+from g2g.tasks.coref.items import Words
 
-_BUCKETS, _SHARED_ENDS = 11, 16
+_BUCKETS, _SHARED_ENDS, _QUOTATIONS = 11, 16, 20
 _IMPOSSIBLE = -1e4  # Finite, so that a row with no choice has a gradient of zero and not NaN.
 _TIE_BREAK = 1e-4  # Within a cluster, the link goes to its likeliest mention.
 CHUNKS = {"cpu": 256, "cuda": 4096}  # mentions whose pairs are held at once; on a CPU, what the cache holds
@@ -33,6 +34,7 @@ class _Facts(NamedTuple):
     first_form: Tensor
     last_form: Tensor
     sentence: Tensor
+    quotation: Tensor
 
 
 class AntecedentScorer(nn.Module):
@@ -48,7 +50,7 @@ class AntecedentScorer(nn.Module):
         self.coarse_features = nn.Parameter(torch.zeros(_BUCKETS + _SHARED_ENDS))
         self.sides = nn.Linear(2 * size, 4 * size)
         self.product = nn.Linear(size, size, bias=False)
-        self.fine_features = nn.Parameter(torch.zeros(2 * _BUCKETS + _SHARED_ENDS + 2, size))
+        self.fine_features = nn.Parameter(torch.zeros(2 * _BUCKETS + _SHARED_ENDS + 2 + _QUOTATIONS, size))
         self.output = nn.Linear(size, 1)
 
     def tables(self, vectors: Tensor, spans: Candidates) -> list[Tensor]:
@@ -61,13 +63,16 @@ class AntecedentScorer(nn.Module):
         return [*self.coarse.factors(mentions), *self.dropout(self.sides(mentions)).chunk(2, 1)]
 
     def forward(
-        self, tables: list[Tensor], spans: Candidates, form: Tensor, sentence: Tensor, cluster: Tensor | None
+        self, tables: list[Tensor], spans: Candidates, words: Words, cluster: Tensor | None
     ) -> tuple[Tensor | float, Choices]:
         """The loss, given each span's gold `cluster` or -1, and each span's rescored choices.
 
-        `form` and `sentence` are by word. A span whose logit is -inf adds to the loss, but gets no link.
+        A span whose logit is -inf adds to the loss, but gets no link.
         """
-        facts = _Facts(spans.first, spans.last, form[spans.first], form[spans.last], sentence[spans.first])
+        form, first = words.form, spans.first
+        facts = _Facts(
+            first, spans.last, form[first], form[spans.last], words.sentence[first], words.quotation[first]
+        )
         everyone, is_found = torch.arange(len(facts.first), device=form.device), spans.logit.isfinite()
         weights = [self.coarse_features, self.fine_features, self.product.weight, *self.output.parameters()]
         loss, far = ChunkedLoss(tables, weights), self._far(facts.last_form)
@@ -124,6 +129,7 @@ class AntecedentScorer(nn.Module):
             + _SHARED_ENDS
             + log_bucket(facts.sentence[own, None] - facts.sentence[earlier], _BUCKETS),
             2 * _BUCKETS + _SHARED_ENDS + (facts.last[earlier] >= facts.first[own, None]),  # nested
+            2 * _BUCKETS + _SHARED_ENDS + 2 + _turns(facts.quotation[own, None], facts.quotation[earlier]),
         ]
         a, a_factor = fine_later[:, None].chunk(2, 2)
         b, b_factor = (rows(half, place.gather(1, best)) for half in fine_earlier.chunk(2, 1))
@@ -132,6 +138,11 @@ class AntecedentScorer(nn.Module):
         hidden = a + b + self.product(a_factor * b_factor) + active @ self.fine_features
         fine = score + self.output(hidden.relu())[..., 0]
         return Choices(antecedent, coarse), Choices(antecedent.gather(1, best), fine)
+
+
+def _turns(later: Tensor, earlier: Tensor) -> Tensor:
+    """Whether the later mention is in a quotation, and how many have begun or ended since the earlier."""
+    return 2 * (later - earlier).clamp(0, 8).where(later - earlier < 9, 8 + (later - earlier) % 2) + later % 2
 
 
 def decode(choices: Choices, rounds: int) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from g2g.formats.document import Span
 from g2g.nn.ranges import members
@@ -13,6 +13,7 @@ from g2g.nn.subwords import Row
 from g2g.ops import RelationGraph
 
 _NOISE_REACH = 8  # mentions
+_OPEN_BIAS = 5.0  # One such edge weighs as much as 150 other keys.
 
 
 class Link(enum.IntEnum):
@@ -81,6 +82,18 @@ def from_candidates(spans: Candidates, cluster: Tensor) -> Mentions:
     """A span stays if it is likelier than not, or has a link."""
     is_linked = cluster.bincount()[cluster] > 1
     return Mentions(spans.first, spans.last, cluster).select((spans.logit > 0) | is_linked)
+
+
+def open_heads(encoder: nn.Module) -> None:
+    """Starts a quarter of the heads on links between mentions, and a quarter on a mention's own words.
+
+    From zero, an edge is one key among hundreds, and too little flows along it to learn from.
+    """
+    for name, table in encoder.named_parameters():
+        if name.endswith("relation_tables.bias"):  # [heads, labels]
+            table.data[0::4, [Link.EARLIER, Link.LATER]] = _OPEN_BIAS
+            table.data[0::4, Link.FIRST] = _OPEN_BIAS / 2  # It adds to EARLIER on a cluster's first pairs.
+            table.data[1::4, [Link.OWN_HEAD, Link.OWN_WORD]] = _OPEN_BIAS / 2
 
 
 def corrupt(mentions: Mentions, rate: float) -> Mentions:

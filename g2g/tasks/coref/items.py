@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +11,24 @@ from g2g.formats.document import Document
 from g2g.nn.subwords import Pieces
 from g2g.tasks.coref.graph import Mentions
 
-NUM_CASES = 4
+NUM_TAGS = 8
+_OPENING, _CLOSING, _STRAIGHT = (
+    {*"\u201c\u2018\u201e\u00ab", "``", "`"},
+    {*"\u201d\u2019\u00bb", "''"},
+    {*"\"'"},
+)
+
+
+class Words(NamedTuple):
+    """[words] each."""
+
+    sentence: Tensor
+    form: Tensor  # equal for words that differ only in case
+    case: Tensor  # An uncased encoder has no other sign of a name.
+    quotation: Tensor  # twice the number that have ended, plus 1 inside one
+
+    def tags(self) -> Tensor:
+        return 2 * self.case + self.quotation % 2
 
 
 @dataclass(frozen=True)
@@ -18,25 +36,35 @@ class Item:
     document: Document
     offset: int  # of its first word in the document
     pieces: Pieces
-    sentence: Tensor  # [words]
-    form: Tensor  # [words]: equal for words that differ only in case
-    case: Tensor  # [words]: an uncased encoder has no other sign of a name
+    words: Words
     gold: Mentions | None
     start: None = None
 
     def __len__(self) -> int:
         return len(self.pieces)
 
+    @property
+    def size(self) -> int:
+        return len(self.words.form)
 
-def describe_words(sentences: Sequence[Sequence[str]], device: torch.device) -> Tensor:
-    """An item's `sentence`, `form` and `case`."""
+
+def describe_words(sentences: Sequence[Sequence[str]], device: torch.device) -> Words:
     ids: dict[str, int] = {}
-    table = [
-        (number, ids.setdefault(form.casefold(), len(ids)), _case(form))
-        for number, forms in enumerate(sentences)
-        for form in forms
-    ]
-    return torch.tensor(table, device=device).T.contiguous()
+    table, quotation = [], 0
+    for number, forms in enumerate(sentences):
+        for index, form in enumerate(forms):
+            quotation += _is_quoted(forms, index, bool(quotation % 2)) != quotation % 2
+            table.append((number, ids.setdefault(form.casefold(), len(ids)), _case(form), quotation))
+    return Words(*torch.tensor(table, device=device).T.contiguous())
+
+
+def _is_quoted(forms: Sequence[str], index: int, was: bool) -> bool:
+    """Who "I" and "you" are changes at each quotation. A stray mark misleads only until a clear one."""
+    if (form := forms[index]) not in _STRAIGHT:
+        return form in _OPENING or (was and form not in _CLOSING)
+    if index in (0, len(forms) - 1):
+        return index < len(forms) - 1
+    return was if form == "'" and forms[index - 1].isalnum() else not was  # an apostrophe
 
 
 def _case(form: str) -> int:

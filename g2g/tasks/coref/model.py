@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from g2g.nn.refinement import Pass
 from g2g.nn.task_model import TaskConfig, TaskModel
 from g2g.tasks.coref import antecedents, graph, mentions, reduced, windows
 from g2g.tasks.coref.graph import Candidates, Mentions
-from g2g.tasks.coref.items import NUM_CASES, Item, describe_words
+from g2g.tasks.coref.items import NUM_TAGS, Item, describe_words
 
 CONTEXTS = ("linked", "full", "windows", "reduced")
 _ROUNDS = 2  # of decoding by cluster; more changed nothing on LitBank
@@ -48,14 +49,15 @@ class Coref(TaskModel):
         super().__init__(config)
         source = pretrained or config.transformer or {}
         is_reduced = config.context == "reduced"
-        self.detector = GraphEncoder(copy.deepcopy(source), 1, (), NUM_CASES) if is_reduced else None
-        self.encoder = GraphEncoder(source, len(graph.Link), config.terms or (), NUM_CASES, per_head=True)
+        self.detector = GraphEncoder(copy.deepcopy(source), 1, (), NUM_TAGS) if is_reduced else None
+        self.encoder = GraphEncoder(source, len(graph.Link), config.terms or (), NUM_TAGS, per_head=True)
         self.from_detector = nn.Linear(self.encoder.width, self.encoder.input_width) if is_reduced else None
         sizes = self.encoder.width, config.scorer_size, config.scorer_dropout
         self.mentions = mentions.MentionScorer(*sizes, config.longest_mention)
         self.antecedents = antecedents.AntecedentScorer(
             *sizes, config.near_antecedents, config.far_antecedents, config.rescored_antecedents
         )
+        graph.open_heads(self.encoder)
         self.post_init()
 
     def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
@@ -77,8 +79,7 @@ class Coref(TaskModel):
             forms, start, stop = sentences[part.start : part.stop], offsets[part.start], offsets[part.stop]
             own = None if gold is None else gold.select((gold.first >= start) & (gold.last < stop), -start)
             pieces = subwords.split_document(self.tokenizer, forms, limit)
-            sentence, form, case = describe_words(forms, self.device)
-            yield Item(document, start, pieces, sentence, form, case, own)
+            yield Item(document, start, pieces, describe_words(forms, self.device), own)
 
     def forward(
         self,
@@ -91,7 +92,7 @@ class Coref(TaskModel):
         row = subwords.pack([item.pieces for item in items], self.device)
         is_first = graphs[0] is None
         pieces, row = self._encode(row, items, graphs)
-        by_item = rows(pieces, row.first).float().split([len(item.sentence) for item in items])
+        by_item = rows(pieces, row.first).float().split([item.size for item in items])
         losses, results = [], []
         with torch.autocast(self.device.type, enabled=False):
             for number, (item, vectors, before) in enumerate(zip(items, by_item, graphs, strict=True)):
@@ -120,11 +121,11 @@ class Coref(TaskModel):
         self, row: subwords.Row, items: Sequence[Item], graphs: Sequence[Any]
     ) -> tuple[Tensor, subwords.Row]:
         """A vector for each piece, and the row that they belong to."""
-        case, added = torch.cat([item.case for item in items]), None
+        tags, added = torch.cat([item.words.tags() for item in items]), None
         if self.config.context == "full":
             row = row.with_whole_items()
         if graphs[0] is None:
-            return (self.detector or self.encoder)(row, None, case), row
+            return (self.detector or self.encoder)(row, None, tags), row
         if self.from_detector is not None:
             spans = [(each.detected[0], start) for each, start in zip(graphs, row.first_word, strict=True)]
             spans += [
@@ -137,10 +138,10 @@ class Coref(TaskModel):
             added = self.from_detector(torch.cat([each.detected[1] for each in graphs])[kept])
         if self.training and self.config.graph_noise:
             graphs = [graph.corrupt(each, self.config.graph_noise) for each in graphs]
-        return self.encoder(row, graph.encode(row, graphs, self.config.links), case, added), row
+        return self.encoder(row, graph.encode(row, graphs, self.config.links), tags, added), row
 
     def _find_mentions(self, item: Item, vectors: Tensor) -> tuple[Tensor | float, Candidates]:
-        logits = self._run(self.mentions, vectors, item.sentence)
+        logits = self._run(self.mentions, vectors, item.words.sentence)
         return 0.0 if item.gold is None else mentions.loss(logits, item.gold), mentions.candidates(logits)
 
     def _link(self, item: Item, vectors: Tensor, found: Candidates) -> tuple[Tensor | float, Mentions]:
@@ -149,7 +150,7 @@ class Coref(TaskModel):
             (found, None) if item.gold is None else mentions.with_gold(found, item.gold, len(vectors))
         )
         tables = self._run(self.antecedents.tables, vectors, spans)
-        loss, choices = self.antecedents(tables, spans, item.form, item.sentence, cluster)
+        loss, choices = self.antecedents(tables, spans, item.words, cluster)
         return loss, graph.from_candidates(
             spans, antecedents.decode(choices, 0 if self.training else _ROUNDS)
         )
@@ -161,6 +162,8 @@ class Coref(TaskModel):
         return scorer(*inputs)
 
     def _annotate_all(self, items: list[Item], passes: int) -> None:
+        if passes == 1 < self.config.passes:
+            warnings.warn("this model's first pass finds mentions alone, so none is linked", stacklevel=1)
         if self.config.context != "windows":
             return super()._annotate_all(items, passes)
         for _, group in itertools.groupby(items, lambda item: id(item.document)):

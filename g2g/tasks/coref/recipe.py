@@ -84,12 +84,13 @@ def _within_sentences(document: Document) -> list[Span]:
     return [span for span in spans if sentence[span.words[0]] == sentence[span.words[-1]]]
 
 
-def fit_memory(model: Coref, train: list[Item], dev: list[Item], options: argparse.Namespace) -> str:
+def fit_memory(
+    model: Coref, train: list[Item], dev: list[Item], batch: int, options: argparse.Namespace
+) -> str:
     """Takes the fastest plan that fits, and says which. If none does, the run stops before it starts."""
     limit = options.memory or memory.available(model.device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     bfloat16 = uses_bfloat16(options.precision, model.device)
     longest, longest_dev = max(train, key=len), max(dev, key=len)
-    batch = min(len(longest) + options.batch_tokens, sum(map(len, train)))
     for plan in memory.plans(model.device):
         plan_needs = memory.estimate(model, batch, bfloat16, plan)
         if (

@@ -26,7 +26,7 @@ def refine(step: Step, windows: Sequence[Item], passes: int) -> list[Mentions]:
         if before is not None:
             known, shift = histories[-1][-1], window.offset - before.offset
             known = known.select(known.first >= shift, -shift)
-            given = _joined(known, given.select(given.first >= len(before.sentence) - shift))
+            given = _joined(known, given.select(given.first >= before.size - shift))
         while len(history) < passes:
             history.append(step(window, given))
             if history[-1] == given:
@@ -47,7 +47,7 @@ def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
 
     A window's cluster continues the entity of its latest mention that the window before also found.
     """
-    words = windows[-1].offset + len(windows[-1].sentence)
+    words = windows[-1].offset + windows[-1].size
     keys, entities, done, unused = [found[0].first[:0]], [found[0].first[:0]], 0, 0
     for window, own in zip(windows, found, strict=True):
         key = (own.first + window.offset) * words + own.last + window.offset
@@ -58,6 +58,6 @@ def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
         is_new = own.first + window.offset >= done
         keys.append(key[is_new])
         entities.append(entity[anchor[own.cluster]][is_new])
-        done, unused = window.offset + len(window.sentence), unused + len(own)
+        done, unused = window.offset + window.size, unused + len(own)
     key = torch.cat(keys)
     return grouped(key // words, key % words, torch.cat(entities))

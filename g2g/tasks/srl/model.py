@@ -1,6 +1,7 @@
 """The role labeller: one pass of an encoder that reads the tree, then predicates, senses and arguments."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from g2g.formats.document import Document, Frame, Sentence, Span, Tree, argument_of, span_of
+from g2g.formats.srl import conll2009
 from g2g.formats.text import Text, as_document
 from g2g.nn import subwords
 from g2g.nn.ranges import rows
@@ -19,6 +21,7 @@ from g2g.tasks.srl.arguments import Predicates, Spans
 from g2g.tasks.srl.senses import SenseScorer
 from g2g.tasks.syntax import TreeConfig, TreeReader
 
+MAX_WORDS = 5000  # Each predicate pools the words of up to 144 spans.
 _ROLES_PER_SPAN = 3  # that decoding considers
 
 
@@ -82,7 +85,12 @@ class RoleLabeller(TreeReader):
                         f"predicates: expected words from 0 to {len(sentence.words) - 1}, got {heads}"
                     )
                 sentence.frames = [_bare_frame(sentence, head) for head in dict.fromkeys(heads)]
-        return super().predict(document, **options)
+        finds = self.config.find_predicates
+        try:
+            self.config.find_predicates = finds and predicates is None
+            return super().predict(document, **options)
+        finally:
+            self.config.find_predicates = finds
 
     def output_format(self, of_input: str) -> str:
         return "conll" if self.config.has_spans else of_input
@@ -91,7 +99,7 @@ class RoleLabeller(TreeReader):
         """A sentence that was never annotated does not train."""
         pairs = [(each, document.text) for document in documents for each in document.sentences]
         for sentence, _ in pairs:
-            check_length(sentence)
+            check_length(sentence, MAX_WORDS)
             if not sentence.words:
                 sentence.frames = []
         pairs = [
@@ -100,6 +108,8 @@ class RoleLabeller(TreeReader):
         sentences = [sentence for sentence, _ in pairs]
         pieces = self._split(sentences)
         finds = self.config.find_predicates and gold is None
+        if gold is None and not finds and sentences and all(x._source and x.frames == [] for x in sentences):
+            warnings.warn("this file's columns mark no predicate; see --find-predicates", stacklevel=1)
         return [
             Item(sentence, text, own, tree, None if finds else sentence.frames)
             for (sentence, text), own, tree in zip(
@@ -189,6 +199,8 @@ class RoleLabeller(TreeReader):
 
     def annotate(self, item: Item, history: list[list[Frame]]) -> None:
         item.sentence.frames = history[-1]
+        if self.config.has_spans and (source := item.sentence._source) and source.layout == conll2009.LAYOUT:
+            item.sentence._source = dataclasses.replace(source, layout="")  # Its lines cannot hold spans.
 
 
 def _ends(span: Span, offset: int) -> tuple[int, int]:

@@ -1,0 +1,80 @@
+"""Each page's examples run as written, in order, on tiny files under the names that they use."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from g2g.cli import main
+from g2g.cli.demo import sample
+from g2g.formats import files
+from g2g.formats.document import Document, copy_document
+from tests.models.stories import story
+from tests.models.support import save
+from tests.models.test_collocation import LIST
+from tests.models.test_srl import with_frames
+
+ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+PARTS = ("train", "dev", "test")
+
+
+def examples(page):
+    return re.findall(r"```(python|sh|toml)\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def user_files(treebank, parser_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    shutil.copytree(parser_folder, folder / "parser")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    frames = [with_frames(each, "spans") for each in copy_document(Document(sample.SENTENCES)).sentences]
+    enhanced = re.sub(r"\t(\d+)\t(\w+)\t_\t", r"\t\1\t\2\t\1:\2\t", Path(treebank).read_text())
+    for part in PARTS:
+        shutil.copy(treebank, folder / f"{part}.conllu")
+        (folder / f"en_ewt-ud-{part}.conllu").write_text(enhanced)
+        save(frames, folder / f"{part}.conll", "srl")
+    for name in ("train/1", "dev/1", "books/1", "gold", "predicted"):
+        files.write(map(story, range(2)), str(folder / f"{name}.conll"), task="coref")
+    for name in ("story", "novel"):
+        (folder / f"{name}.txt").write_text("The boy laughed. He left.")
+    shutil.copy(treebank, folder / "treebank.conllu")
+    (folder / "collocations.csv").write_bytes(LIST.encode())
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+def test_examples_run(page, user_files, encoder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(user_files, tmp_path / "user"))
+
+    def shell(line):
+        if loop := re.fullmatch(r"for (\w+) in (.*); do (.*); done", line):
+            for value in loop[2].split():
+                shell(loop[3].replace(f"${loop[1]}", value))
+            return
+        match shlex.split(line, comments=True):
+            case ["g2g", "train", *rest]:
+                shutil.rmtree(rest[rest.index("--out") + 1], ignore_errors=True)
+                assert main(["train", *rest, "--encoder", encoder, "--max-steps", "2"]) == 0, line
+            case ["g2g", *rest]:
+                assert main(rest) == 0, line
+            case ["python", *script]:
+                monkeypatch.setattr(sys, "argv", script)
+                runpy.run_path(script[0], run_name="__main__")
+            case [program, *_]:  # These install, or have tests of their own.
+                assert program in ("make", "pip", "torchrun") or "=" in program, line
+
+    names = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        elif language == "toml":
+            Path("run.toml").write_text(code.replace("tags = true", "tags = false"))  # The sample has none.
+            shell("g2g train parser --config run.toml --out configured")
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                shell(line)
