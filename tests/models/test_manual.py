@@ -15,7 +15,6 @@ from g2g.formats import files
 from g2g.formats.document import Document, copy_document
 from tests.models.stories import story
 from tests.models.support import save
-from tests.models.test_collocation import LIST
 from tests.models.test_srl import with_frames
 
 ROOT = Path(__file__).parents[2]
@@ -43,7 +42,12 @@ def user_files(treebank, parser_folder, tmp_path_factory):
     for name in ("story", "novel"):
         (folder / f"{name}.txt").write_text("The boy laughed. He left.")
     shutil.copy(treebank, folder / "treebank.conllu")
-    (folder / "collocations.csv").write_bytes(LIST.encode())
+    pairs = [  # One of each sentence, so that no split is empty.
+        f"Magn,{word.form},{each.words[word.head - 1].form}\n"
+        for each in sample.SENTENCES
+        for word in [word for word in each.words if word.head and word.form.isalpha()][-1:]
+    ]
+    (folder / "collocations.csv").write_text("".join(["LEX_FUNC,KEYWORD_lemma,VALUE_lemma\n", *pairs]))
     return folder
 
 
@@ -66,7 +70,7 @@ def test_examples_run(page, user_files, encoder, tmp_path, monkeypatch):
                 monkeypatch.setattr(sys, "argv", script)
                 runpy.run_path(script[0], run_name="__main__")
             case [program, *_]:  # These install, or have tests of their own.
-                assert program in ("make", "pip", "torchrun") or "=" in program, line
+                assert Path(program).name in ("make", "pip", "torchrun") or "=" in program, line
 
     names = {}
     for language, code in examples(page):

@@ -132,8 +132,9 @@ def hidden_trees(tmp_path):
 def test_trees_that_only_the_input_gives_away(given, hidden_trees, command, tmp_path):
     train, dev = hidden_trees
     flags = {"tree": ["--start-train", train, "--start-dev", dev], "tags": ["--tags"], "nothing": []}[given]
-    rates = ["--learning-rate", 3e-3, "--new-learning-rate", 3e-2, "--batch-tokens", 256, "--passes", 1]
-    rates += ["--epochs", 10 if given == "tags" else 30]
+    rates = ["--learning-rate", 3e-3, "--table-learning-rate", 3e-2, "--batch-tokens", 256, "--passes", 1]
+    new_rate, epochs = (3e-2, 10) if given == "tags" else (1e-2, 30)
+    rates += ["--new-learning-rate", new_rate, "--epochs", epochs]
     assert main(command(tmp_path / "out", "--train", train, "--dev", dev, *rates, *flags)) == 0
     las = record(tmp_path / "out")["best"]["eval_las"]
     assert las < 50 if given == "nothing" else las > 95
