@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
-from g2g.nn import positions
+from g2g.nn import blocks, positions
 from g2g.nn.pretrained import add_relations
 from g2g.nn.subwords import Row
 from g2g.ops import RelationGraph
@@ -33,6 +33,7 @@ class GraphEncoder(nn.Module):
             transformer.pooler = None  # Unused weights would stall training on several processes.
         transformer.config.use_cache = False
         self.transformer = add_relations(transformer, num_relations, terms, **table_options)
+        blocks.run_in_blocks(transformer)
         self.width: int = transformer.config.hidden_size
         rows = positions.position_range(transformer)
         self.segment_limit: int = transformer.config.max_position_embeddings if rows is None else len(rows)

@@ -11,13 +11,13 @@ from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTr
 from g2g.formats.document import Document, Sentence, error_at
 from g2g.formats.text import Text, as_document
 from g2g.nn import refinement, saving
+from g2g.nn.blocks import block_tokens
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.precision import uses_bfloat16
 from g2g.nn.subwords import Pieces, runs, split_words
 
 MAX_WORDS = 20_000  # The scores of a sentence's pairs take 4 n^2 bytes, several times over.
 _READ_AHEAD_WORDS = 10_000
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}  # On a CPU, larger batches fall out of the cache.
 
 
 class TaskConfig(PreTrainedConfig):
@@ -71,7 +71,7 @@ class TaskModel(PreTrainedModel):
 
     def _annotate_all(self, items: list[Any], passes: int) -> None:
         items = sorted(items, key=len)  # Scorers pad to a batch's longest item.
-        for run in runs([len(item) for item in items], _BATCH_TOKENS.get(self.device.type, 4096)):
+        for run in runs([len(item) for item in items], block_tokens(self.device)):
             batch = items[run.start : run.stop]
             for item, history in zip(batch, refinement.refine(self, batch, passes), strict=True):
                 self.annotate(item, history)

@@ -218,3 +218,10 @@ def test_false_in_a_config_file_turns_a_flag_off(train, tmp_path):
     (tmp_path / "run.toml").write_text("singletons = false\nquiet = false\nmax-steps = 1")
     assert main(train(tmp_path / "out", "--config", tmp_path / "run.toml")) == 0
     assert g2g.load(tmp_path / "out").config.singletons is False
+
+
+def test_a_document_beyond_the_limit_is_refused(model, monkeypatch):
+    monkeypatch.setattr("g2g.tasks.coref.model.MAX_WORDS", 5)
+    assert len(model.predict([["a"] * 2, ["b"] * 3]).words) == 5
+    with pytest.raises(ValueError, match="may have 5 words, and this has 6"):
+        model.predict([["a"] * 3, ["b"] * 3])

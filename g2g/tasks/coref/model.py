@@ -23,6 +23,7 @@ from g2g.tasks.coref.graph import Candidates, Mentions
 from g2g.tasks.coref.items import NUM_TAGS, Item, describe_words
 
 CONTEXTS = ("linked", "full", "windows", "reduced")
+MAX_WORDS = 2_000_000  # of a document; three times War and Peace
 _ROUNDS = 2  # of decoding by cluster; more changed nothing on LitBank
 
 
@@ -61,6 +62,10 @@ class Coref(TaskModel):
         self.post_init()
 
     def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
+        for each in documents:
+            if (words := sum(len(sentence.words) for sentence in each.sentences)) > MAX_WORDS:
+                name = each.name or "this"
+                raise ValueError(f"a document may have {MAX_WORDS:,} words, and {name} has {words:,}")
         keys: Sequence[Mentions | None] = [None] * len(documents)
         if gold is not None:
             keys = [graph.from_clusters(each.clusters, self.device) for each in gold]
