@@ -13,7 +13,9 @@ from g2g.tasks.coref.model import Coref
 _M_MMAP_THRESHOLD = -3
 _RUNTIME = {"cpu": 800 * 2**20, "cuda": 256 * 2**20}  # the libraries, or their workspaces
 _SCORERS, _CHUNKED_MENTION = 20_000, 300_000  # bytes for a subword, and for a mention in a chunk
-_SLACK = {True: 1.25, False: 1.5}  # Allocators leave holes; fewer with recomputation, which frees eagerly.
+_SLACK = 1.25  # Allocators leave holes.
+_HOLES, _MOST_HOLES = 1.5, 2**30  # more in a CPU's heap, which batches of many lengths break up
+CORPUS_WORD = 600  # bytes of main memory for each word that was read
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,9 @@ def estimate(model: Coref, subwords: int, bfloat16: bool, plan: Plan, trains: bo
             each_subword = 4 * width * (layers + 4) + max(layer + backward, _SCORERS)
         else:
             each_subword = layers * layer + 16 * width + max(backward, 2 * _SCORERS)
-    chunk = _CHUNKED_MENTION * min(plan.chunk, subwords)
-    return (
-        _RUNTIME.get(model.device.type, 0)
-        + weights
-        + int(_SLACK[plan.recomputes] * (subwords * each_subword + chunk))
-    )
+    working = subwords * each_subword + _CHUNKED_MENTION * min(plan.chunk, subwords)
+    holes = min(_HOLES * working, _MOST_HOLES) * (model.device.type == "cpu")
+    return int(_RUNTIME.get(model.device.type, 0) + weights + _SLACK * working + holes)
 
 
 def available(device: torch.device, processes: int) -> int:

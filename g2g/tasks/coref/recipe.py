@@ -91,11 +91,11 @@ def fit_memory(
     limit = options.memory or memory.available(model.device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     bfloat16 = uses_bfloat16(options.precision, model.device)
     longest, longest_dev = max(train, key=len), max(dev, key=len)
+    corpus = memory.CORPUS_WORD * sum(item.size for item in (*train, *dev)) * (model.device.type == "cpu")
     for plan in memory.plans(model.device):
-        plan_needs = memory.estimate(model, batch, bfloat16, plan)
-        if (
-            needed := max(plan_needs, memory.estimate(model, len(longest_dev), bfloat16, plan, False))
-        ) <= limit:
+        plan_needs = corpus + memory.estimate(model, batch, bfloat16, plan)
+        needed = max(plan_needs, corpus + memory.estimate(model, len(longest_dev), bfloat16, plan, False))
+        if needed <= limit:
             plan.apply(model)
             return (
                 f"expecting at most {memory.gib(needed)} of {memory.gib(limit)}: layers are "
