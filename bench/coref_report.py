@@ -79,7 +79,8 @@ def main(arguments: list[str]) -> None:
     rows += _book_targets(cases["book/1"], cases["book/10"]) if "book/1" in cases else []
     precision = "bfloat16" if base[0]["bfloat16"] else "float32"
     table = pages.table(["Case", "Target", "Measured"], rows)
-    pages.fill(PAGE, "targets", f"{run.machine}, in {precision}.\n\n{table}")
+    plot = f"![Time and memory of a step by length]({PAGE.stem}.svg)"
+    pages.fill(PAGE, "targets", f"{run.machine}, in {precision}.\n\n{table}\n\n{plot}")
     fitting = [each for each in dense if each["fits"]]
     end = f"\n\nAt twice its last length, the n x n x d form passes {LIMIT_GIB} GiB." * (fitting != dense)
     pages.fill(PAGE, "growth", _growth({"g2g": base + long, "n x n x d": fitting}) + end)
