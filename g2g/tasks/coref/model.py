@@ -53,8 +53,6 @@ class Coref(TaskModel):
         self.detector = GraphEncoder(copy.deepcopy(source), 1, (), NUM_TAGS) if is_reduced else None
         self.encoder = GraphEncoder(source, len(graph.Link), config.terms or (), NUM_TAGS, per_head=True)
         self.from_detector = nn.Linear(self.encoder.width, self.encoder.input_width) if is_reduced else None
-        for weight in self.from_detector.parameters() if self.from_detector else ():
-            nn.init.zeros_(weight)  # At random, its output would drown the word embeddings.
         sizes = self.encoder.width, config.scorer_size, config.scorer_dropout
         self.mentions = mentions.MentionScorer(*sizes, config.longest_mention)
         self.antecedents = antecedents.AntecedentScorer(
