@@ -25,6 +25,7 @@ from g2g.tasks.coref.items import NUM_TAGS, Item, describe_words
 CONTEXTS = ("linked", "full", "windows", "reduced")
 MAX_WORDS = 2_000_000  # of a document; three times War and Peace
 _ROUNDS = 2  # of decoding by cluster; more changed nothing on LitBank
+_DETECTOR_SCALE = 0.1  # At full size, its vectors drown the second encoder's word embeddings.
 
 
 class CorefConfig(TaskConfig):
@@ -140,7 +141,8 @@ class Coref(TaskModel):
                 torch.cat([getattr(each, end) + start for each, start in spans]) for end in ("first", "last")
             )
             row, kept = reduced.reduce(row, first, last)
-            added = self.from_detector(torch.cat([each.detected[1] for each in graphs])[kept])
+            vectors = torch.cat([each.detected[1] for each in graphs])[kept]
+            added = _DETECTOR_SCALE * self.from_detector(vectors)
         if self.training and self.config.graph_noise:
             graphs = [graph.corrupt(each, self.config.graph_noise) for each in graphs]
         return self.encoder(row, graph.encode(row, graphs, self.config.links), tags, added), row
