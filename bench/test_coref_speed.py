@@ -28,7 +28,8 @@ print(json.dumps({"run_seconds": time.perf_counter() - marks[0], "bytes": peak_s
 
 def rows_of(benchmark, *arguments):
     command = [sys.executable, *map(str, arguments)]
-    output = benchmark.pedantic(subprocess.check_output, [command], {"text": True}, rounds=1)
+    options = {"text": True, "env": os.environ | {"THP_MEM_ALLOC_ENABLE": "1"}}
+    output = benchmark.pedantic(subprocess.check_output, [command], options, rounds=1)
     return [json.loads(line) for line in output.splitlines()]
 
 
