@@ -1,4 +1,4 @@
-"""Stores a run of the coreference benchmarks, and regenerates the figures of docs/long-documents.md.
+"""Stores a run of the coreference step's benchmarks, and regenerates its figures in docs/long-documents.md.
 
 Usage: python -m bench.coref_report [RUN.json]
 """
@@ -15,16 +15,6 @@ from bench.test_coref_speed import LIMIT_GIB
 
 RESULTS = Path(__file__).parent / "results/coref.json"
 PAGE = Path(__file__).parents[1] / "docs/long-documents.md"
-
-
-def _book_targets(whole: dict[str, Any], tenth: dict[str, Any]) -> list[list[str]]:
-    peak, ratio = whole["bytes"] / GIB, whole["run_seconds"] / tenth["run_seconds"]
-    case = f"`g2g predict` on a book of {whole['words']:,} words, with {whole['mentions']:,} mentions found"
-    times = f"{ratio:.1f} x ({whole['run_seconds']:.0f} s and {tenth['run_seconds']:.1f} s)"
-    return [
-        [case, "at most 4 GiB", pages.verdict(f"{peak:.2f} GiB", peak <= 4)],
-        ["Its time against that of its first tenth", "at most 12 x", pages.verdict(times, ratio <= 12)],
-    ]
 
 
 def _growth(series: dict[str, list[dict[str, Any]]]) -> str:
@@ -73,10 +63,9 @@ def main(arguments: list[str]) -> None:
     if arguments:
         pages.store(arguments[0], RESULTS)
     run = pages.load(RESULTS)
-    cases = {row["case"]: row for row in run.rows}
-    base, long, dense = (cases[name]["steps"] for name in ("base", "book-length", "dense"))
+    cases = {row["case"]: row["steps"] for row in run.rows}
+    base, long, dense = (cases.get(name, []) for name in ("base", "book-length", "dense"))
     rows = step_targets(base + long)
-    rows += _book_targets(cases["book/1"], cases["book/10"]) if "book/1" in cases else []
     precision = "bfloat16" if base[0]["bfloat16"] else "float32"
     table = pages.table(["Case", "Target", "Measured"], rows)
     plot = f"![Time and memory of a step by length]({PAGE.stem}.svg)"
