@@ -148,13 +148,16 @@ class _Chunk:
         )
         grad_score = weight * (grad_weight - mean)
         edge_grad_score = (edge_weight * (edge_grad_weight - self._at_edges(mean)[..., 0]))[..., None]
+        # A row's score gradients sum to 0. What rounding leaves is taken off in proportion to the weights,
+        # or a label that holds nearly all of each row would collect it as its gradient.
+        grad_constant = grad_score.sum(-1, keepdim=True)
+        excess = self._add_to_rows(grad_constant.clone(), edge_grad_score)
+        grad_constant -= excess * weight.sum(-1, keepdim=True)
+        edge_grad_score -= self._at_edges(excess) * edge_weight[..., None]
         weight, edge_grad_value = weight * kept, (edge_weight * edge_kept)[..., None] * edge_grad_out
 
         grad_query, plain_grads = self._fold_backward(
-            self.query,
-            self.plain_rows,
-            self._per_head(grad_score, self.key),
-            grad_score.sum(-1, keepdim=True),
+            self.query, self.plain_rows, self._per_head(grad_score, self.key), grad_constant
         )
         edge_grad_query, edge_grads = self._fold_backward(
             self.edge_query, self.edge_rows, edge_grad_score * self.edge_key, edge_grad_score

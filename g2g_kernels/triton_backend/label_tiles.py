@@ -44,11 +44,12 @@ def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gr
     sees_any = stats[..., 1:] != 0  # The other rows are padding, and may hold NaN.
 
     row_mean = stats.new_empty(stats.shape[:3])
-    weight_sums = None if tables.value is None else _zeros_by_label(call, call.query)
+    weight_sums = None if tables.value is None and tables.bias is None else _zeros_by_label(call, call.query)
     tile = tiles.choose("queries", call)
     launch.over_queries(weigh, call, tile, p, stats, problem.rows(grad_out), weight_sums, row_mean)
-    if weight_sums is not None:
+    if weight_sums is not None and tables.value is not None:
         _store(grad_tables.value, weight_sums.mT @ grad_out.where(sees_any, 0).float())
+    heaviest = None if weight_sums is None else weight_sums.argmax(-1, keepdim=True)
     del weight_sums
 
     by_query = None if tables.key is None and tables.bias is None else _zeros_by_label(call, call.query)
@@ -57,6 +58,9 @@ def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gr
         call, p, out, stats, grad_out, row_mean, grads._replace(tables=NO_TABLES), by_query, by_key
     )
     del p
+    if by_query is not None and heaviest is not None:
+        # A row's score gradients sum to 0. What rounding leaves comes mostly from its heaviest label.
+        by_query.scatter_add_(-1, heaviest, -by_query.sum(-1, keepdim=True))
     if by_query is not None and tables.bias is not None:
         _store(grad_tables.bias, by_query.sum(2)[..., None])
     if by_query is not None and tables.key is not None:
