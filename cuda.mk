@@ -4,11 +4,13 @@ GPU_PYTHON ?= python3
 .PHONY: asan-cuda gpu-check-cuda gpu-rehearsal-cuda
 
 # The kernels' host build under AddressSanitizer: alone, then beside the interpreted fused pass.
-# QUICK=1 leaves out the longest tests.
+# QUICK=1 leaves out the longest tests, and of the shared suite keeps the one on strides.
+ASAN_CUDA_TESTS = tests/cuda/test_kernels.py $(if $(QUICK),tests/attention/test_strides.py,tests/attention)
+
 asan-cuda: $(INSTALLED)
 	G2G_CUDA_HOST_ASAN=1 $(PYTHON) -m tests.cuda.host
-	G2G_CUDA_HOST_ASAN=1 $(ASAN_ENVIRONMENT) $(PYTHON) -m pytest --capture=sys \
-		tests/cuda/test_kernels.py tests/attention -k "host and not (matrix or compile$(if $(QUICK), or random_shapes or more_edges or order_of or contention))"
+	G2G_CUDA_HOST_ASAN=1 $(ASAN_ENVIRONMENT) $(PYTHON) -m pytest --capture=sys $(ASAN_CUDA_TESTS) \
+		-k "host$(if $(QUICK), and not (random_shapes or more_edges or order_of))"
 
 # The last stage of `make gpu-check`, which has built the module by then and keeps these lines of output.
 gpu-check-cuda:

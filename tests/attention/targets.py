@@ -18,7 +18,7 @@ class Target:
     backend: str
     device: str = "cpu"
     environment: dict = field(default_factory=dict)
-    random_cases: int = 60  # fewer where a call is slow
+    is_interpreted: bool = False
     patches: dict = field(default_factory=dict)  # by dotted name
 
     def problem(self, **options):
@@ -45,8 +45,8 @@ def available():
         if cuda.why_not(torch.device("cuda"), torch.float32, 64) is None:
             targets.append(Target("cuda", "cuda", "cuda"))
     elif importlib.util.find_spec("triton"):
-        targets.append(Target("triton-interpreted", "triton", random_cases=24))
-        targets.append(Target("cuda-host", "cuda", random_cases=24, patches=host.BACKEND_PATCHES))
+        targets.append(Target("triton-interpreted", "triton", is_interpreted=True))
+        targets.append(Target("cuda-host", "cuda", is_interpreted=True, patches=host.BACKEND_PATCHES))
     return targets
 
 

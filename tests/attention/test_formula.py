@@ -77,7 +77,7 @@ def draw_problem(target, seed):
 
 @pytest.mark.parametrize("shard", range(6))
 def test_random_shapes_options_and_graphs(target, shard):
-    for seed in range(shard, target.random_cases, 6):
+    for seed in range(shard, 24 if target.is_interpreted else 60, 6):
         print("seed", seed)
         target.check(draw_problem(target, seed))
 

@@ -13,7 +13,6 @@ from g2g_kernels import native
 from tests.cuda.host import KERNELS, ROOT
 
 CMAKE = shutil.which("cmake", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-ARCHITECTURES = (80, 90)
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
 
@@ -25,25 +24,25 @@ def run(*command, **environment):
 
 @needs_nvcc
 @pytest.mark.parametrize("source", sorted(KERNELS.glob("*.cu")), ids=lambda path: path.name)
-def test_kernels_compile_without_warnings_or_spills(source, tmp_path):
+@pytest.mark.parametrize("architecture", [pytest.param(80, marks=pytest.mark.slow), 90])
+def test_kernels_compile_without_warnings_or_spills(source, architecture, tmp_path):
     code, report = run(
         *("nvcc", "-std=c++20", "-O3", "-DNDEBUG", f"-I{KERNELS.parent}", "-c", source, "-o", tmp_path / "o"),
-        *(f"-gencode=arch=compute_{number},code=sm_{number}" for number in ARCHITECTURES),
+        f"-gencode=arch=compute_{architecture},code=sm_{architecture}",
         *("-Xcompiler=-Wall,-Wextra", "-Xptxas=-v", "--keep", f"--keep-dir={tmp_path}"),
     )
     assert code == 0, report
     assert "warning" not in report.lower(), report
 
-    programs = [path.read_text() for path in tmp_path.glob("*.ptx")]
-    kernels = [kernel for program in programs for kernel in program.split(".entry ")[1:]]
+    (program,) = tmp_path.glob("*.ptx")
+    kernels = program.read_text().split(".entry ")[1:]
     local_bytes = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
-    assert len(programs) == len(ARCHITECTURES)
     assert kernels
     assert local_bytes == [("0", "0")] * len(kernels), report
     assert not any(re.search(r"\b(atom|red)\.", kernel) for kernel in kernels)
 
     with_vectors = [kernel for kernel in kernels if re.match(r"\w+Format\w+Lb1E", kernel)]
-    assert len(with_vectors) == (0 if source.stem == "device" else 3 * len(ARCHITECTURES))
+    assert len(with_vectors) == (0 if source.stem == "device" else 3)
     assert all("ld.global.nc.v4" in kernel for kernel in with_vectors)
 
 

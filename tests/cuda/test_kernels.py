@@ -45,7 +45,7 @@ def draw_problem(seed):
     return problem
 
 
-@pytest.mark.parametrize("shard", range(4))
+@pytest.mark.parametrize("shard", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))])
 def test_random_shapes_options_and_graphs(kernels, shard):
     for seed in range(shard, 100, 4):
         print("seed", seed)

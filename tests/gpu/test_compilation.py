@@ -15,12 +15,14 @@ WITH_ATOMICS = {
     "fused_backward.differentiate_keys",
 }
 
-# Every table of tiles.py. The whole grid is among the slow tests.
-SAMPLE = {
-    "half": ["bfloat16-64-tree", "bfloat16-64-training", "float16-128-everything", "bfloat16-256-training"],
-    "per_pair": ["float16-64-dense", "bfloat16-128-dense_everything", "bfloat16-256-dense"],
-    "single": ["float32-26-tree", "tf32-128-plain", "float32-256-plain"],
-}
+# One for each table of tiles.py. The whole grid is among the slow tests.
+SAMPLE = [
+    "sm_80-float32-26-tree",
+    "sm_80-float16-128-training",
+    "sm_80-float16-64-dense",
+    "sm_90-bfloat16-64-tree",
+    "sm_90-bfloat16-64-training",
+]
 
 
 def assert_fit(names):
@@ -43,10 +45,8 @@ def assert_fit(names):
                     )
 
 
-@pytest.mark.parametrize("gpu", compiler.GPUS)
-@pytest.mark.parametrize("family", SAMPLE)
-def test_kernels_use_tensor_cores_fit_shared_memory_and_do_not_spill(gpu, family):
-    assert_fit([f"{gpu}-{name}" for name in SAMPLE[family]])
+def test_kernels_use_tensor_cores_fit_shared_memory_and_do_not_spill():
+    assert_fit(SAMPLE)
 
 
 @pytest.mark.slow

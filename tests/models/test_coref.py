@@ -197,6 +197,7 @@ def test_a_mistake_stops_the_run_before_it_starts(flags, message, train, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_train_the_model_with_two_encoders(train, tmp_path):
     in_two_processes(train(tmp_path / "out", "--context", "reduced", "--max-steps", 3), tmp_path)
 
