@@ -54,6 +54,7 @@ def _plot(series: dict[str, list[dict[str, Any]]]) -> None:
         memory.plot(lengths, [(each["bytes"] - each["base_bytes"]) / GIB for each in steps], "o-")
     for axes, label in ((time, "time of a step (s)"), (memory, "peak above the weights (GiB)")):
         axes.set(xlabel="subwords", ylabel=label, xlim=0, ylim=0)
+        axes.locator_params(axis="x", nbins=4)
         axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)
     pages.save_plot(figure, PAGE.with_suffix(".svg"))
