@@ -36,7 +36,8 @@ def test_a_killed_shard_keeps_its_results_and_their_reasons(tmp_path):
         "def test_d(): os.kill(os.getpid(), 9)\n"
     )
     whole = [*gpu_check.PYTEST, str(tmp_path)]
-    summary = gpu_check.summarise(gpu_check.Stages(tmp_path).run("tests", [whole, [*whole, "-k", "test_a"]]))
+    first = [*gpu_check.PYTEST, f"{tmp_path}/test_made_up.py::test_a"]
+    summary = gpu_check.summarise(gpu_check.Stages(tmp_path).run("tests", [whole, first]))
     ((name, details),) = summary.pop("failed").items()
     assert name.endswith("test_b") and "ValueError: the reason" in details
     assert summary == {"passed": 1, "skipped": 1, "unfinished_shards": 1}
