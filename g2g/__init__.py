@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from g2g import nn, ops
+    from g2g.errors import InputError
     from g2g.formats.document import Argument, Collocation, Document, Edge, Frame, Sentence, Span, Word
     from g2g.loading import load
     from g2g.nn.pretrained import add_relations
@@ -15,6 +16,7 @@ __all__ = [
     "Document",
     "Edge",
     "Frame",
+    "InputError",
     "Sentence",
     "Span",
     "Word",
@@ -26,6 +28,7 @@ __all__ = [
 
 # Imported on first use: torch and transformers each take seconds, and some users need neither.
 _HOMES = {name: "g2g.formats.document" for name in __all__ if name[0].isupper()} | {
+    "InputError": "g2g.errors",
     "add_relations": "g2g.nn.pretrained",
     "load": "g2g.loading",
 }

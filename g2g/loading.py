@@ -7,6 +7,7 @@ import transformers
 from transformers import PreTrainedModel
 
 from g2g import tasks
+from g2g.errors import InputError
 from g2g.nn import saving
 from g2g.nn.pretrained import add_relations
 
@@ -23,7 +24,7 @@ def load(folder_or_hub_id: str | os.PathLike[str]) -> Any:
 def _load_with_relations(folder: str, architecture: str) -> PreTrainedModel:
     stock = getattr(transformers, architecture, None)
     if stock is None:
-        raise ValueError(f"{folder}: transformers has no class {architecture}")
+        raise InputError(f"{folder}: transformers has no class {architecture}")
 
     def build(self: PreTrainedModel, config: Any) -> None:  # The tables must exist when the weights arrive.
         stock.__init__(self, config)

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
+from g2g.errors import InputError
 from g2g.formats import files, layouts
 from g2g.formats.document import Document
 from g2g.tasks.flags import at_least
@@ -43,7 +44,7 @@ def start_libraries(options: argparse.Namespace) -> None:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     if options.device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("--device cuda: torch sees no GPU")
+        raise InputError("--device cuda: torch sees no GPU")
     options.device = torch.device("cuda" if options.device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
@@ -53,15 +54,15 @@ def open_model(options: argparse.Namespace) -> Any:
     start_libraries(options)
     model = load(options.model)
     if not hasattr(model, "predict_many"):
-        raise ValueError(f"{options.model}: this is an encoder with relations, and has no task to predict")
+        raise InputError(f"{options.model}: this is an encoder with relations, and has no task to predict")
     if options.parser:
         if getattr(model.config, "start", "empty") == "empty":
-            raise ValueError(f"--parser: {options.model} was trained without trees as input")
+            raise InputError(f"--parser: {options.model} was trained without trees as input")
         model.use_parser(options.parser)
     for name in ("find_predicates", "unique_core_roles"):
         if getattr(options, name):
             if model.task != "srl":
-                raise ValueError(f"--{name.replace('_', '-')} is for srl, and this is a {model.task} model")
+                raise InputError(f"--{name.replace('_', '-')} is for srl, and this is a {model.task} model")
             setattr(model.config, name, True)
     return model.to(options.device)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from g2g import tasks
 from g2g.cli import options as shared
+from g2g.errors import InputError
 from g2g.formats import files
 from g2g.show import page
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if options.output != files.STREAM and Path(options.output).suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"{options.output}: expected a name that ends in .html")
+        raise InputError(f"{options.output}: expected a name that ends in .html")
     if options.model:
         model = shared.open_model(options)
         task, documents = model.task, shared.predictions(model, options)

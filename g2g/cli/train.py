@@ -8,6 +8,7 @@ from typing import Any
 
 from g2g import tasks
 from g2g.cli import options as shared
+from g2g.errors import InputError
 from g2g.nn.tables import TERMS
 from g2g.tasks.flags import at_least
 from g2g.training.run import train
@@ -60,9 +61,9 @@ def expand(arguments: list[str]) -> list[str]:
         parse = tomllib.loads if Path(path).suffix.lower() == ".toml" else json.loads
         settings = parse(Path(path).read_text(encoding="utf-8-sig"))
     except ValueError as error:
-        raise ValueError(f"{path}: expected JSON, or TOML in a .toml file: {error}") from None
+        raise InputError(f"{path}: expected JSON, or TOML in a .toml file: {error}") from None
     if not isinstance(settings, dict):
-        raise ValueError(f"{path}: expected flags' names with their values, got a {type(settings).__name__}")
+        raise InputError(f"{path}: expected flags' names with their values, got a {type(settings).__name__}")
     flags, own = [], argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     if arguments[1] in tasks.NAMES:
         tasks.recipe(arguments[1]).add_arguments(own)

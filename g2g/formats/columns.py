@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+from g2g.errors import InputError
 from g2g.formats.document import Sentence, error_at
 
 Line = tuple[int, str]  # its number in the file, and its text
@@ -44,7 +45,7 @@ def check_widths(widths: list[int], numbers: list[int], file: str) -> None:
     usual = max(set(widths), key=lambda width: (widths.count(width), width))
     for width, number in zip(widths, numbers, strict=True):
         if width != usual:
-            raise ValueError(
+            raise InputError(
                 f"{file}:{number}: expected {usual} columns, as the rest of this sentence has, got {width}"
             )
 

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from g2g.errors import InputError
 from g2g.formats.columns import Line, blocks, form_of, numbered
 from g2g.formats.document import Document, Multiword, Sentence, Source, Word, nonempty_sentences
 
@@ -25,7 +26,7 @@ def parse(block: list[Line], file: str) -> Sentence:
         try:
             if line.startswith("#"):
                 if not in_comments:
-                    raise ValueError("a comment stands inside a sentence; is a blank line missing above it?")
+                    raise InputError("a comment stands inside a sentence; is a blank line missing above it?")
                 continue
             in_comments, columns = False, _split(line)
             if columns[0] == str(len(words) + 1):
@@ -35,11 +36,11 @@ def parse(block: list[Line], file: str) -> Sentence:
                 source.multiwords.append(multiword)
                 range_line = number
         except ValueError as error:
-            raise ValueError(f"{file}:{number}: {error}") from None
+            raise InputError(f"{file}:{number}: {error}") from None
     if source.multiwords and source.multiwords[-1].stop > len(words):
-        raise ValueError(f"{file}:{range_line}: this multiword token lacks word {len(words) + 1}")
+        raise InputError(f"{file}:{range_line}: this multiword token lacks word {len(words) + 1}")
     if not words:
-        raise ValueError(f"{file}:{block[0][0]}: this sentence has no words")
+        raise InputError(f"{file}:{block[0][0]}: this sentence has no words")
     check_heads(words, source)
     return Sentence(words, _source=source)
 
@@ -47,7 +48,7 @@ def parse(block: list[Line], file: str) -> Sentence:
 def check_heads(words: list[Word], source: Source) -> None:
     for word, (_, number) in zip(words, source.word_lines, strict=True):
         if (word.head or 0) > len(words):
-            raise ValueError(
+            raise InputError(
                 f"{source.file}:{number}: expected a HEAD from 0 to {len(words)}, got {word.head}"
             )
 
@@ -55,20 +56,20 @@ def check_heads(words: list[Word], source: Source) -> None:
 def _split(line: str) -> list[str]:
     columns = line.split("\t")
     if len(columns) != len(_COLUMNS):
-        raise ValueError(f"expected the {len(_COLUMNS)} tab-separated columns of CoNLL-U, got {len(columns)}")
+        raise InputError(f"expected the {len(_COLUMNS)} tab-separated columns of CoNLL-U, got {len(columns)}")
     if "" in columns:
-        raise ValueError(f"{_COLUMNS[columns.index('')]} is empty; CoNLL-U writes _ for no value")
+        raise InputError(f"{_COLUMNS[columns.index('')]} is empty; CoNLL-U writes _ for no value")
     if " " in line:
         for name, value in zip(_COLUMNS, columns, strict=True):
             if value != value.strip(" "):
-                raise ValueError(f"{name} begins or ends with a space: {value!r}")
+                raise InputError(f"{name} begins or ends with a space: {value!r}")
     return columns
 
 
 def _word(columns: list[str]) -> Word:
     lemma, upos, head, deprel = (None if columns[i] == "_" else columns[i] for i in (2, 3, _HEAD, _DEPREL))
     if head is not None and not head.isdecimal():
-        raise ValueError(f"expected a number or _ as HEAD, got {head!r}")
+        raise InputError(f"expected a number or _ as HEAD, got {head!r}")
     return Word(columns[1], head=None if head is None else int(head), deprel=deprel, upos=upos, lemma=lemma)
 
 
@@ -78,9 +79,9 @@ def _multiword(columns: list[str], words_so_far: int, earlier: list[Multiword]) 
     if match and match[2] == "." and int(match[1]) == words_so_far:
         return None
     if not match or match[2] == "." or not words_so_far + 1 == int(match[1]) < int(match[3]):
-        raise ValueError(f"expected word {words_so_far + 1}, got the ID {columns[0]!r}")
+        raise InputError(f"expected word {words_so_far + 1}, got the ID {columns[0]!r}")
     if earlier and earlier[-1].stop > words_so_far:
-        raise ValueError(f"the multiword token {columns[0]} overlaps the one before it")
+        raise InputError(f"the multiword token {columns[0]} overlaps the one before it")
     return Multiword(words_so_far, int(match[3]), columns[1])
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from g2g.errors import InputError
+
 
 @dataclass(slots=True)
 class Word:
@@ -143,8 +145,8 @@ def copy_document(document: Document) -> Document:
     return replace(document, sentences=sentences, clusters=clusters, history=[*document.history])
 
 
-def error_at(sentence: Sentence, word: int, cause: str) -> ValueError:
+def error_at(sentence: Sentence, word: int, cause: str) -> InputError:
     if source := sentence._source:
-        return ValueError(f"{source.file}:{source.word_lines[word][1]}: {cause}")
+        return InputError(f"{source.file}:{source.word_lines[word][1]}: {cause}")
     opening = " ".join(each.form for each in sentence.words[:6])
-    return ValueError(f"word {word + 1} of the sentence that begins {opening!r}: {cause}")
+    return InputError(f"word {word + 1} of the sentence that begins {opening!r}: {cause}")

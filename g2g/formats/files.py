@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
+from g2g.errors import InputError
 from g2g.formats import layouts
 from g2g.formats.document import Document
 
@@ -88,7 +89,7 @@ def _expand(path: str, known: Collection[str]) -> list[str]:
     if skipped := [file.name for file in files if _suffix(file) not in known]:
         warnings.warn(f"{path}: skipping files of no known format: {', '.join(skipped)}", stacklevel=1)
     if len(skipped) == len(files):
-        raise ValueError(f"{path}: expected a folder with {_listed(known)} files, and it has none")
+        raise InputError(f"{path}: expected a folder with {_listed(known)} files, and it has none")
     return [str(file) for file in files if file.name not in skipped]
 
 
@@ -103,11 +104,11 @@ def _listed(formats: Iterable[str]) -> str:
 
 def _format_of(path: str, known: Collection[str], given: str | None) -> str:
     if given is not None and given not in known:
-        raise ValueError(f"--input-format: expected {' or '.join(known)} for this task, got {given}")
+        raise InputError(f"--input-format: expected {' or '.join(known)} for this task, got {given}")
     if given is not None or path == STREAM:
         return given or ("conllu" if "conllu" in known else next(iter(known)))
     if _suffix(path) not in known:
-        raise ValueError(f"{path}: expected a name that ends in {_listed(known)}, which gives its format")
+        raise InputError(f"{path}: expected a name that ends in {_listed(known)}, which gives its format")
     return _suffix(path)
 
 
@@ -126,5 +127,5 @@ def lines(path: str) -> Iterator[str]:
                 line.encode()
             except UnicodeEncodeError:
                 cause = "this is not UTF-8; save the file in that encoding"
-                raise ValueError(f"{_name(path)}:{number}: {cause}") from None
+                raise InputError(f"{_name(path)}:{number}: {cause}") from None
             yield line

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from g2g.errors import InputError
 from g2g.formats import records
 from g2g.formats.document import Document, Edge
 
@@ -26,11 +27,11 @@ def edges_of(value: Any, name: str, size: int) -> list[Edge]:
     for edge in value if isinstance(value, list | tuple) else [value]:
         kinds = [type(each) for each in edge] if isinstance(edge, list | tuple) else []
         if kinds not in ([int, int, str], [int, int, int]) or edge is value:
-            raise ValueError(
+            raise InputError(
                 f"{name}: expected a list of [from, to, label], and found {json.dumps(edge)[:60]}"
             )
         if not (0 <= edge[0] < size and 0 <= edge[1] < size):
-            raise ValueError(
+            raise InputError(
                 f"{name}: {json.dumps(edge)} leaves the {size} tokens and nodes, which count from 0"
             )
     return [*dict.fromkeys(Edge(*edge) for edge in value)]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Sentence, Source, Word
 
 
@@ -14,16 +15,16 @@ def read(lines: Iterable[str], file: str, parse: Callable[[dict[str, Any]], Docu
             continue
         try:
             if not isinstance(record := json.loads(line), dict):
-                raise ValueError(f"expected a JSON object on each line, got a {type(record).__name__}")
+                raise InputError(f"expected a JSON object on each line, got a {type(record).__name__}")
             dump(record).encode()
             document = parse(record)
         except json.JSONDecodeError as error:
             cause = f"expected a JSON object on each line: {error.msg} at column {error.colno}"
-            raise ValueError(f"{file}:{number}: {cause}") from None
+            raise InputError(f"{file}:{number}: {cause}") from None
         except UnicodeEncodeError:
-            raise ValueError(f"{file}:{number}: a string has half of a surrogate pair") from None
+            raise InputError(f"{file}:{number}: a string has half of a surrogate pair") from None
         except ValueError as error:
-            raise ValueError(f"{file}:{number}: {error}") from None
+            raise InputError(f"{file}:{number}: {error}") from None
         document._record = record
         for each in document.sentences:
             each._source = Source(file, [], [(0, number)] * max(1, len(each.words)), layout="jsonl")
@@ -38,13 +39,13 @@ def listed(value: Any, name: str, kind: type, what: str) -> list[Any]:
     """`value`, if it is a list of `kind`."""
     wrong = [each for each in value if type(each) is not kind] if isinstance(value, list) else [value]
     if wrong:
-        raise ValueError(f"{name}: expected a list of {what}, and found {json.dumps(wrong[0])[:60]}")
+        raise InputError(f"{name}: expected a list of {what}, and found {json.dumps(wrong[0])[:60]}")
     return value
 
 
 def required(record: dict[str, Any], key: str) -> Any:
     if key not in record:
-        raise ValueError(f'expected the key "{key}", and found only {", ".join(record) or "{}"}')
+        raise InputError(f'expected the key "{key}", and found only {", ".join(record) or "{}"}')
     return record[key]
 
 

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Sentence, Word, copy_document
 
 Text = str | Sequence[str] | Sequence[Sequence[str]] | Document
@@ -57,7 +58,7 @@ def as_document(given: Text) -> Document:
     if not given or not all(isinstance(item, str) for item in given):
         return _join(given)
     if spaced := [item for item in given if " " in item]:
-        raise ValueError(
+        raise InputError(
             f"{spaced[0]!r} may be a word or a text: pass [words] for one sentence, or texts to predict_many"
         )
     return _join([given])

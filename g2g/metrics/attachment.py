@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Sentence, Tree, sentences_of
 from g2g.formats.trees import tree_of
 from g2g.metrics.alignment import align
@@ -14,7 +15,7 @@ def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, 
     sides = [list(sentences_of(side)) for side in (gold, predicted)]
     gold_arcs, predicted_arcs = map(_arcs, sides)
     if not gold_arcs:
-        raise ValueError("the gold data has no sentences")
+        raise InputError("the gold data has no sentences")
     to_gold = align(*sides)
     attached = labelled = 0
     for word, gold_word in to_gold.items():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Span
 from g2g.metrics.pairing import f1, paired_documents
 
@@ -19,7 +20,7 @@ def score(
 ) -> dict[str, float]:
     pairs = [(key.clusters, own.clusters) for key, own in paired_documents(gold, predicted)]
     if not any(key for key, _ in pairs):
-        raise ValueError("the gold data has no mentions")
+        raise InputError("the gold data has no mentions")
     return score_clusters(pairs, singletons)
 
 

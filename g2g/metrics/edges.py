@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Edge, Sentence, error_at
 from g2g.metrics.pairing import overlap_scores, paired_sentences
 
@@ -9,7 +10,7 @@ from g2g.metrics.pairing import overlap_scores, paired_sentences
 def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, float]:
     pairs = [({*edges_of(key)}, {*edges_of(own)}) for key, own in paired_sentences(gold, predicted)]
     if not any(key for key, _ in pairs):
-        raise ValueError("the gold data has no edges")
+        raise InputError("the gold data has no edges")
     return overlap_scores(pairs)
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Set
 
+from g2g.errors import InputError
 from g2g.formats.coref import conll2012
 from g2g.formats.document import Document, Sentence, error_at, sentences_of
 
@@ -26,7 +27,7 @@ def paired_documents(
     """By name if both sides have the same distinct names, and otherwise in order."""
     gold, predicted = list(gold), list(predicted)
     if len(gold) != len(predicted):
-        raise ValueError(f"the gold data has {len(gold)} documents, and the prediction {len(predicted)}")
+        raise InputError(f"the gold data has {len(gold)} documents, and the prediction {len(predicted)}")
     by_name = {document.name: document for document in predicted}
     if len(by_name) == len(gold) and by_name.keys() == {document.name for document in gold}:
         predicted = [by_name[document.name] for document in gold]
@@ -39,7 +40,7 @@ def paired_documents(
             at, (expected, found) = next(
                 (at, pair) for at, pair in enumerate(itertools.zip_longest(*forms), 1) if pair[0] != pair[1]
             )
-            raise ValueError(
+            raise InputError(
                 f"document {key.name or number}: word {at} is {expected!r} in the gold data, and {found!r} "
                 "in the prediction"
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Frame, Sentence, sentences_of
 from g2g.formats.srl import brackets
 from g2g.metrics.pairing import overlap_scores, paired_sentences
@@ -11,7 +12,7 @@ def score(gold: Iterable[Document], predicted: Iterable[Document], senses: bool)
     """A sentence that the gold data leaves unannotated does not count."""
     pairs = [pair for pair in paired_sentences(gold, predicted) if pair[0].frames is not None]
     if not any(key.frames for key, _ in pairs):
-        raise ValueError("the gold data has no predicates")
+        raise InputError("the gold data has no predicates")
     return overlap_scores(
         (_facts(key, _has_spans(key), senses), _facts(own, _has_spans(key), senses)) for key, own in pairs
     )

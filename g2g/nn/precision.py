@@ -2,6 +2,7 @@
 
 import torch
 
+from g2g.errors import InputError
 from g2g_kernels import cpu
 
 CHOICES = ("auto", "float32", "bfloat16")
@@ -10,7 +11,7 @@ CHOICES = ("auto", "float32", "bfloat16")
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
     """The automatic choice is bfloat16 where the hardware has instructions for it."""
     if precision not in CHOICES:
-        raise ValueError(f"precision: expected one of {', '.join(CHOICES)}, got {precision!r}")
+        raise InputError(f"precision: expected one of {', '.join(CHOICES)}, got {precision!r}")
     if precision != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":

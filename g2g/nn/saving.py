@@ -8,6 +8,8 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel
 from transformers.utils import cached_file
 
+from g2g.errors import InputError
+
 Model = TypeVar("Model", bound=PreTrainedModel)
 FORMAT_VERSION = 1
 
@@ -21,13 +23,13 @@ def read_config(folder: str, expected_type: str | None = None) -> dict[str, Any]
     except OSError as error:
         raise FileNotFoundError(f"{folder}: no such folder, and not found on the hub") from error
     except json.JSONDecodeError as error:
-        raise ValueError(f"{path}:{error.lineno}: {error.msg}") from None
+        raise InputError(f"{path}:{error.lineno}: {error.msg}") from None
     if (version := config.get("g2g_format_version")) is None:
-        raise ValueError(f"{folder}: this model was not saved by g2g")
+        raise InputError(f"{folder}: this model was not saved by g2g")
     if version > FORMAT_VERSION:
-        raise ValueError(f"{folder}: format version {version} needs a newer g2g; this reads {FORMAT_VERSION}")
+        raise InputError(f"{folder}: format version {version} needs a newer g2g; this reads {FORMAT_VERSION}")
     if expected_type not in (None, config["model_type"]):
-        raise ValueError(f"{folder}: expected a {expected_type}, got a {config['model_type']}")
+        raise InputError(f"{folder}: expected a {expected_type}, got a {config['model_type']}")
     return config
 
 
@@ -36,8 +38,8 @@ def load_whole(model_class: type[Model], folder: str, **options: Any) -> Model:
     try:
         model, report = cast(Any, model_class).from_pretrained(folder, **options)
     except SafetensorError as error:
-        raise ValueError(f"{folder}: its weights are damaged: {error}") from error
+        raise InputError(f"{folder}: its weights are damaged: {error}") from error
     for kind in ("missing", "unexpected", "mismatched"):
         if names := sorted(report[f"{kind}_keys"]):
-            raise ValueError(f"{folder}: {len(names)} weights are {kind}, such as {names[0]}")
+            raise InputError(f"{folder}: {len(names)} weights are {kind}, such as {names[0]}")
     return model

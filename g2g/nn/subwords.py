@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
+from g2g.errors import InputError
+
 _ROW_MULTIPLE = 32  # Matrix libraries prepare a kernel for each new length.
 _SPECIAL = -1
 
@@ -75,7 +77,7 @@ def _special(tokenizer: PreTrainedTokenizerBase, *names: str) -> int:
     for name in names:
         if (token_id := getattr(tokenizer, f"{name}_token_id")) is not None:
             return token_id
-    raise ValueError(f"the encoder's tokenizer has no {' or '.join(names)} token")
+    raise InputError(f"the encoder's tokenizer has no {' or '.join(names)} token")
 
 
 def _lay_out(words: list[list[int]], opening: int, closing: int, limit: int) -> Pieces:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Sentence, error_at
 from g2g.formats.text import Text, as_document
 from g2g.nn import refinement, saving
@@ -58,7 +59,7 @@ class TaskModel(PreTrainedModel):
         if isinstance(texts, str | Document):
             raise TypeError("predict_many takes several texts; for one, use predict")
         if passes is not None and passes < 1:
-            raise ValueError(f"passes: expected 1 or more, got {passes}")
+            raise InputError(f"passes: expected 1 or more, got {passes}")
         bfloat16 = uses_bfloat16(precision, self.device)
         for documents in _chunks(map(as_document, texts)):
             was_training = self.training

@@ -4,12 +4,14 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+from g2g.errors import InputError
+
 NAMES = ("parser", "transition", "srl", "coref", "collocation", "graph")
 
 
 def model_class(name: str) -> Any:
     if name not in NAMES:
-        raise ValueError(f"this g2g has no task {name!r}, only {', '.join(NAMES)}; upgrade it")
+        raise InputError(f"this g2g has no task {name!r}, only {', '.join(NAMES)}; upgrade it")
     return importlib.import_module(f"g2g.tasks.{name}.model").Model
 
 

@@ -11,6 +11,7 @@ import torch
 from transformers import PreTrainedModel
 
 from g2g import tasks
+from g2g.errors import InputError
 from g2g.formats.document import Document, Sentence, Tree, sentences_of
 from g2g.formats.trees import arcs_of, deprels_of
 from g2g.nn import saving, trees
@@ -104,7 +105,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def settings(options: argparse.Namespace, train: Sequence[Document]) -> dict[str, Any]:
     """What those flags put in a configuration."""
     if options.passes != 1:
-        raise ValueError(f"--passes: {options.task} reads a tree once and does not refine")
+        raise InputError(f"--passes: {options.task} reads a tree once and does not refine")
     if options.parser:
         deprels = saving.read_config(options.parser, expected_type=_PARSER_TYPE)["deprels"]
     else:

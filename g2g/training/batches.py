@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from g2g.errors import InputError
+
 _FEWEST_UPDATES = 8  # in an epoch; a small corpus gets smaller batches, or it could not be fitted
 
 
@@ -25,7 +27,7 @@ class TokenBatches:
         processes: int = 1,
     ) -> None:
         if len(lengths) < processes:
-            raise ValueError(
+            raise InputError(
                 f"{processes} processes need as many training items, and there are {len(lengths)}"
             )
         self.lengths, self.seed, self.steps_done = np.array(lengths), seed, steps_done

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from g2g.errors import InputError
 from g2g.formats import files
 from g2g.nn.task_model import TaskModel
 
@@ -21,16 +22,16 @@ class RunFolder:
 
     def check(self, resume: bool) -> None:
         if self.path.exists() and not self.path.is_dir():
-            raise ValueError(f"--out: {self.path} is a file")
+            raise InputError(f"--out: {self.path} is a file")
         is_taken = (self.path / "config.json").exists() or self.last_checkpoint() is not None
         if is_taken and not (resume and self._record.exists()):
-            raise ValueError(
+            raise InputError(
                 f"--out: {self.path} holds a model or a run; pass --resume, or choose another folder"
             )
         earlier = self._read()["settings"] if is_taken else self.settings
         for name, value in self.settings.items():
             if earlier.get(name, value) != value:
-                raise ValueError(f"--resume: the run in {self.path} has {name} {earlier[name]}, not {value}")
+                raise InputError(f"--resume: the run in {self.path} has {name} {earlier[name]}, not {value}")
 
     def is_finished(self) -> bool:
         return (self.path / "config.json").exists() and "best" in self._read()

@@ -10,6 +10,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer, PrinterCallback, TrainingArguments, set_seed
 
 from g2g import tasks
+from g2g.errors import InputError
 from g2g.formats import files
 from g2g.formats.document import Document, sentences_of
 from g2g.nn.precision import uses_bfloat16
@@ -97,7 +98,7 @@ def _read(options: argparse.Namespace, name: str) -> list[Document]:
     paths = getattr(options, name)
     documents = list(files.read(paths, task=options.task))
     if not any(each.words or each.nodes for each in sentences_of(documents)):
-        raise ValueError(f"--{name}: {', '.join(paths)} has no sentences")
+        raise InputError(f"--{name}: {', '.join(paths)} has no sentences")
     return documents
 
 
@@ -115,7 +116,7 @@ def _open_encoder(name: str) -> tuple[Any, Any]:
         cause = (
             str(error).splitlines()[0] if Path(name).exists() else "no such folder, and not found on the hub"
         )
-        raise ValueError(f"--encoder {name}: {cause}") from error
+        raise InputError(f"--encoder {name}: {cause}") from error
 
 
 def _trainer_arguments(options: argparse.Namespace, folder: RunFolder, best_by: str) -> TrainingArguments:

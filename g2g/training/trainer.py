@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from transformers import Trainer
 
 from g2g.diagnostics.memory import peak_so_far
+from g2g.errors import InputError
 from g2g.nn import refinement
 from g2g.nn.task_model import TaskModel
 from g2g.training.batches import TokenBatches
@@ -47,7 +48,7 @@ class RefinementTrainer(Trainer):
             self.accelerator.backward(loss)
             total += loss.detach()
         if not total.isfinite():
-            raise ValueError(
+            raise InputError(
                 f"the loss is {float(total)} at step {self.state.global_step + 1}; lower the rates"
             )
         return total

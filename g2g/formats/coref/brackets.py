@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Span, span_of
 
 Ranges = Iterable[Iterable[tuple[int, int]]]
@@ -22,14 +23,14 @@ class Brackets:
 
     def close(self, entity: str, stop: int, line: int) -> None:
         if not self._open[entity]:
-            raise ValueError(f"{self.file}:{line}: a mention of entity {entity} ends here, but none is open")
+            raise InputError(f"{self.file}:{line}: a mention of entity {entity} ends here, but none is open")
         self._closed[entity].append((self._open[entity].pop()[0], stop))
 
     def finish(self) -> dict[str, list[tuple[int, int]]]:
         """Each entity's half-open ranges of words."""
         for entity, unclosed in self._open.items():
             for _, line in unclosed:
-                raise ValueError(
+                raise InputError(
                     f"{self.file}:{line}: a mention of entity {entity} begins here and never ends"
                 )
         return self._closed
@@ -56,7 +57,7 @@ def marks(
         while outer and outer[-1].words.stop <= first:
             outer.pop()
         if outer and outer[-1].words[-1] < last:
-            raise ValueError(
+            raise InputError(
                 f"brackets cannot hold {outer[-1].text!r} and {span.text!r}, which cross; use .jsonl"
             )
         outer.append(span)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from g2g.errors import InputError
 from g2g.formats import columns
 from g2g.formats.coref.brackets import Brackets, clusters_of, marks
 from g2g.formats.document import Document, Sentence, Source, Word
@@ -19,20 +20,20 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
     for number, line in columns.numbered(lines):
         if begin := _BEGIN.match(line):
             if name is not None:
-                raise ValueError(
+                raise InputError(
                     f"{file}:{number}: a document begins, but the one above has no #end document"
                 )
             name, begun = begin[1], number
         elif name is None:
             if line and not line.startswith("#"):
-                raise ValueError(f"{file}:{number}: expected #begin document, as CoNLL-2012 has")
+                raise InputError(f"{file}:{number}: expected #begin document, as CoNLL-2012 has")
         elif _END.match(line):
             yield _parse(body, file, name)
             name, body = None, []
         else:
             body.append((number, line))
     if name is not None:
-        raise ValueError(f"{file}:{begun}: this document has no #end document; is the file cut short?")
+        raise InputError(f"{file}:{begun}: this document has no #end document; is the file cut short?")
 
 
 def _parse(body: list[tuple[int, str]], file: str, name: str) -> Document:
@@ -45,7 +46,7 @@ def _parse(body: list[tuple[int, str]], file: str, name: str) -> Document:
         for number, line in block:
             if not line.startswith("#"):
                 if len(row := columns.split(line)) < 2:
-                    raise ValueError(f"{file}:{number}: expected the columns of CoNLL-2012, got one column")
+                    raise InputError(f"{file}:{number}: expected the columns of CoNLL-2012, got one column")
                 is_short = len(row) <= _WORD  # as scorers' own files are; the word then comes last but one
                 if is_short or (len(row) > _WORD + 1 and (row[-1] not in ("_", "*") or len(row) in widths)):
                     _read_brackets(row[-1], brackets, count, number)
@@ -65,7 +66,7 @@ def _parse(body: list[tuple[int, str]], file: str, name: str) -> Document:
 def _read_brackets(cell: str, brackets: Brackets, word: int, line: int) -> None:
     if cell not in ("-", "_", "*") and not _BRACKETS.fullmatch(cell):
         expected = "coreference in the last column, such as (3, 3), (3)|(4 or -"
-        raise ValueError(f"{brackets.file}:{line}: expected {expected}, got {cell!r}")
+        raise InputError(f"{brackets.file}:{line}: expected {expected}, got {cell!r}")
     for opened, closes, closed in re.findall(_BRACKET, cell):
         if opened:
             brackets.open(opened, word, line)

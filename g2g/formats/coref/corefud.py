@@ -7,6 +7,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from g2g.errors import InputError
 from g2g.formats import conllu
 from g2g.formats.coref.brackets import Brackets, clusters_of, marks
 from g2g.formats.document import Document, Sentence, Span, sentences_of
@@ -52,7 +53,7 @@ def _read_brackets(values: list[str], brackets: Brackets, first: int, stop: int,
     for value in values:
         if _BRACKET.sub("", value):
             expected = "brackets such as (e3-person, e3) or (e3)"
-            raise ValueError(f"{brackets.file}:{line}: expected {expected} as Entity, got {value!r}")
+            raise InputError(f"{brackets.file}:{line}: expected {expected} as Entity, got {value!r}")
         for opened, closes, closed in _BRACKET.findall(value):
             if opened:
                 brackets.open(opened, first, line)

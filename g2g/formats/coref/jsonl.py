@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from g2g.errors import InputError
 from g2g.formats import records
 from g2g.formats.coref.brackets import clusters_of
 from g2g.formats.document import Document, Span
@@ -25,7 +26,7 @@ def _parse(record: dict[str, Any]) -> Document:
         if not isinstance(document.text, str) or [document.text[a:b] for a, b in offsets] != [
             word.form for word in words
         ]:
-            raise ValueError("word_offsets: expected each word's characters in text")
+            raise InputError("word_offsets: expected each word's characters in text")
         for word, offset in zip(words, offsets, strict=True):
             word.start, word.end = offset
     document.clusters = _clusters(document, record, "clusters")
@@ -44,7 +45,7 @@ def _clusters(document: Document, record: dict[str, Any], key: str) -> list[list
     clusters, words = records.listed(record.get(key, []), key, list, "lists of mentions"), len(document.words)
     for first, last in (mention for cluster in clusters for mention in _pairs(cluster, key)):
         if not 0 <= first <= last < words:
-            raise ValueError(
+            raise InputError(
                 f"{key}: expected a first and last word from 0 to {words - 1}, got [{first}, {last}]"
             )
     return clusters_of(document, ([(a, b + 1) for a, b in cluster] for cluster in clusters))
@@ -53,7 +54,7 @@ def _clusters(document: Document, record: dict[str, Any], key: str) -> list[list
 def _pairs(value: Any, name: str) -> list[list[int]]:
     for pair in records.listed(value, name, list, "pairs of numbers"):
         if len(records.listed(pair, name, int, "two whole numbers")) != 2:
-            raise ValueError(f"{name}: expected two numbers, got {pair}")
+            raise InputError(f"{name}: expected two numbers, got {pair}")
     return value
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from g2g.errors import InputError
 from g2g.formats import columns, conllu
 from g2g.formats.document import Document, Sentence, Source, Word, nonempty_sentences
 from g2g.formats.srl import head_columns
@@ -30,21 +31,21 @@ def parse(block: list[columns.Line], file: str) -> Sentence:
     places = [place for place, (_, line) in enumerate(block) if not line.startswith("#")]
     source = Source(file, [line for _, line in block], [(at, block[at][0]) for at in places], layout=LAYOUT)
     if not places:
-        raise ValueError(f"{file}:{block[0][0]}: this sentence has no words")
+        raise InputError(f"{file}:{block[0][0]}: this sentence has no words")
     rows, words = columns.table([block[place] for place in places], file), list[Word]()
     for row, (_, number) in zip(rows, source.word_lines, strict=True):
         if len(row) < _FILLPRED:
-            raise ValueError(
+            raise InputError(
                 f"{file}:{number}: expected the 14 or more columns of CoNLL-2009, got {len(row)}"
             )
         if row[0] != str(len(words) + 1):
-            raise ValueError(f"{file}:{number}: expected word {len(words) + 1}, got the ID {row[0]!r}")
+            raise InputError(f"{file}:{number}: expected word {len(words) + 1}, got the ID {row[0]!r}")
         lemma, head, deprel = (
             next((cell for cell in (row[at + 1], row[at]) if cell != "_"), None)
             for at in (_LEMMA, _HEAD, _DEPREL)
         )
         if head is not None and not head.isdecimal():
-            raise ValueError(f"{file}:{number}: expected a number or _ as HEAD, got {head!r}")
+            raise InputError(f"{file}:{number}: expected a number or _ as HEAD, got {head!r}")
         words.append(Word(row[1], head=None if head is None else int(head), deprel=deprel, lemma=lemma))
     conllu.check_heads(words, source)
     sentence = Sentence(words, _source=source)

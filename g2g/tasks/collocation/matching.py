@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+from g2g.errors import InputError
 from g2g.formats.document import Collocation, Sentence, span_of
 from g2g.formats.trees import arcs_of
 
@@ -26,22 +27,22 @@ def read_list(lines: Iterable[str], file: str, functions: Collection[str] | None
     try:
         header = [name.strip().lower() for name in next(filter(None, rows), [])]
         if not {name.lower() for name in COLUMNS} <= set(header):
-            raise ValueError(f"expected the columns {', '.join(COLUMNS)}, got {', '.join(header) or 'none'}")
+            raise InputError(f"expected the columns {', '.join(COLUMNS)}, got {', '.join(header) or 'none'}")
         for row in (row for row in rows if "".join(row).strip()):
             if len(row) < len(header):
-                raise ValueError(f"expected {len(header)} columns, got {len(row)}")
+                raise InputError(f"expected {len(header)} columns, got {len(row)}")
             function, base, collocate = (row[header.index(name.lower())].strip() for name in COLUMNS)
             if not re.fullmatch(r"[^\s|,]+", function):
-                raise ValueError(
+                raise InputError(
                     f"expected a function with no space, | or comma in its name, got {function!r}"
                 )
             seen.add(function)
             if functions is None or function in functions:
                 listed.setdefault((_phrase(base), _phrase(collocate)), function)
     except (ValueError, csv.Error) as error:
-        raise ValueError(f"{file}:{max(rows.line_num, 1)}: {error}") from None
+        raise InputError(f"{file}:{max(rows.line_num, 1)}: {error}") from None
     if unknown := set(functions or ()) - seen:
-        raise ValueError(f"--functions: {file} has no {', '.join(sorted(unknown))}")
+        raise InputError(f"--functions: {file} has no {', '.join(sorted(unknown))}")
     return listed
 
 
@@ -76,7 +77,7 @@ def label_and_split(
         else:
             (splits[names.pop()] if names else unmatched).append(sentence)
     if not any(splits.values()):
-        raise ValueError("no listed collocation occurs in the treebank; are they of one language?")
+        raise InputError("no listed collocation occurs in the treebank; are they of one language?")
     random.Random(seed).shuffle(unmatched)
     for own in splits.values():
         own += [unmatched.pop() for _ in range(min(len(unmatched), round(negatives * len(own))))]

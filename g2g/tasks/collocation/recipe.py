@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, sentences_of
 from g2g.metrics import collocations
 from g2g.tasks import syntax
@@ -26,7 +27,7 @@ def prepare(
         {x.function for each in sentences_of(side) for x in each.collocations} for side in (train, dev)
     ]
     if not all(functions):
-        raise ValueError(f"{'--dev' if functions[0] else '--train'}: found no Collocation tag; see g2g match")
+        raise InputError(f"{'--dev' if functions[0] else '--train'}: found no Collocation tag; see g2g match")
     config = CollocationConfig(
         transformer=transformer.config.to_dict(),
         functions=sorted(functions[0]),

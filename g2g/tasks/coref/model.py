@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Span, span_of
 from g2g.nn import subwords
 from g2g.nn.encoder import GraphEncoder
@@ -66,7 +67,7 @@ class Coref(TaskModel):
         for each in documents:
             if (words := sum(len(sentence.words) for sentence in each.sentences)) > MAX_WORDS:
                 name = each.name or "this"
-                raise ValueError(f"a document may have {MAX_WORDS:,} words, and {name} has {words:,}")
+                raise InputError(f"a document may have {MAX_WORDS:,} words, and {name} has {words:,}")
         keys: Sequence[Mentions | None] = [None] * len(documents)
         if gold is not None:
             keys = [graph.from_clusters(each.clusters, self.device) for each in gold]

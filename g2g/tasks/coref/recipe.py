@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Span
 from g2g.metrics import coreference
 from g2g.nn.precision import uses_bfloat16
@@ -52,11 +53,11 @@ def prepare(
     """The model, and its input for the training and the development documents."""
     for flag, documents in (("--train", train), ("--dev", dev)):
         if not any(document.clusters for document in documents):
-            raise ValueError(f"{flag}: expected coreference annotation, and found no mention")
+            raise InputError(f"{flag}: expected coreference annotation, and found no mention")
     if (options.passes > 1 or options.context == "reduced") and min(
         options.passes, options.training_passes
     ) < 2:
-        raise ValueError(
+        raise InputError(
             "the first pass only finds mentions, so --passes and --training-passes must be 2 or more"
         )
     within = [span for document in train for span in _within_sentences(document)]
@@ -110,7 +111,7 @@ def fit_memory(
         "--freeze-embeddings": not options.freeze_embeddings,
         "a smaller --encoder": True,
     }
-    raise ValueError(
+    raise InputError(
         f"--memory: the document {item.document.name or repr(item.document.words[0].form + ' ...')} has "
         f"{len(item):,} subwords and needs about {memory.gib(needed)}, but there is {memory.gib(limit)}; try "
         + ", ".join(remedy for remedy, helps in remedies.items() if helps)

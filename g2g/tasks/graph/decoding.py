@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from g2g.errors import InputError
 from g2g.formats.document import Sentence, error_at
 from g2g.formats.trees import first_fault
 from g2g.metrics.edges import edges_of
@@ -46,7 +47,7 @@ def best_pairs(scores: Tensor, sizes: Tensor, decoding: str, most_per_node: floa
     return item, place[item, rank] // scores.shape[1], place[item, rank] % scores.shape[1]
 
 
-def fault(sentence: Sentence, decoding: str, from_parent: bool) -> ValueError | None:
+def fault(sentence: Sentence, decoding: str, from_parent: bool) -> InputError | None:
     """Why the decoding could never give this sentence's edges."""
     pairs = {edge[:2] for edge in edges_of(sentence)}
     if decoding == "ordered" and (forward := sorted(pair for pair in pairs if pair[0] < pair[1])):

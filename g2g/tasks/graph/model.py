@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Edge, Sentence, sentences_of
 from g2g.formats.graphs import edges_of
 from g2g.formats.text import Text, as_document
@@ -72,7 +73,7 @@ class GraphModel(TaskModel):
         document = as_document(text)
         if input_edges or nodes:
             if len(document.sentences) != 1:
-                raise ValueError(f"input_edges and nodes are for one sentence, got {len(document.sentences)}")
+                raise InputError(f"input_edges and nodes are for one sentence, got {len(document.sentences)}")
             document.sentences[0].nodes, document.sentences[0].input_edges = [*nodes], [*input_edges]
         return super().predict(document, **options)
 

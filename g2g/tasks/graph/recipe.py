@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Sentence, sentences_of
 from g2g.metrics import edges
 from g2g.metrics.pairing import overlap_scores
@@ -37,7 +38,7 @@ def prepare(
     )
     for flag, side in (("--train", sentences), ("--dev", dev_sentences)):
         if not sum(len(edges.edges_of(each)) for each in side):
-            raise ValueError(f"{flag}: expected some edges, and found none")
+            raise InputError(f"{flag}: expected some edges, and found none")
     gold = [edge for each in sentences for edge in edges.edges_of(each)]
     pairs = [Counter(edge[:2] for edge in edges.edges_of(each)) for each in sentences]
     densest = max(len(own) / (len(x.words) + len(x.nodes)) for own, x in zip(pairs, sentences, strict=True))

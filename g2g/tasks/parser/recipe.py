@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats import files
 from g2g.formats.document import Document, sentences_of
 from g2g.formats.trees import deprels_of, tree_of
@@ -36,7 +37,7 @@ def prepare(
 ) -> tuple[Parser, list[Document], list[Document]]:
     """The model, and its input for the training and the development documents."""
     if bool(options.start_train) != bool(options.start_dev) or (options.start_train and options.start_parser):
-        raise ValueError("give --start-train and --start-dev together, or --start-parser, or none of them")
+        raise InputError("give --start-train and --start-dev together, or --start-parser, or none of them")
     start = "parser" if options.start_parser else "input" if options.start_train else "empty"
     for sentence in sentences_of(dev):  # now, and not after the first epoch
         tree_of(sentence)

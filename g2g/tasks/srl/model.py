@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, Frame, Sentence, Span, Tree, argument_of, span_of
 from g2g.formats.srl import conll2009
 from g2g.formats.text import Text, as_document
@@ -76,12 +77,12 @@ class RoleLabeller(TreeReader):
             if len(predicates) != len(document.sentences) or not all(
                 isinstance(x, Iterable) for x in predicates
             ):
-                raise ValueError(
+                raise InputError(
                     f"predicates: expected a list of words for each of {len(document.sentences)} sentences"
                 )
             for sentence, heads in zip(document.sentences, map(sorted, predicates), strict=True):
                 if not set(heads) <= set(range(len(sentence.words))):
-                    raise ValueError(
+                    raise InputError(
                         f"predicates: expected words from 0 to {len(sentence.words) - 1}, got {heads}"
                     )
                 sentence.frames = [_bare_frame(sentence, head) for head in dict.fromkeys(heads)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, sentences_of
 from g2g.metrics import roles
 from g2g.tasks import syntax
@@ -36,7 +37,7 @@ def prepare(
         for side in (train, dev)
     )
     if not arguments or not dev_arguments:
-        raise ValueError(
+        raise InputError(
             f"{'--dev' if arguments else '--train'}: expected semantic roles, and found no argument"
         )
     config = SrlConfig(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats.document import Document, sentences_of
 from g2g.formats.trees import deprels_of, tree_of
 from g2g.metrics import attachment
@@ -30,9 +31,9 @@ def prepare(
     """The model, and its input for the training and the development documents."""
     is_state = options.variant == "state"
     if options.passes != 1:
-        raise ValueError("--passes: a transition parser builds its tree once and does not refine")
+        raise InputError("--passes: a transition parser builds its tree once and does not refine")
     if options.composition and not is_state:
-        raise ValueError("--composition needs --variant state")
+        raise InputError("--composition needs --variant state")
     for sentence in sentences_of(dev):  # now, and not after the first epoch
         tree_of(sentence)
     config = TransitionConfig(
