@@ -1,20 +1,16 @@
 """Paths to documents and back. A suffix gives the format, and a folder stands for its files."""
 
-import contextlib
-import io
 import itertools
-import os
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
 
 from g2g.errors import InputError
 from g2g.formats import layouts
 from g2g.formats.document import Document
+from g2g.formats.output import STREAM, replacing
 
-STREAM = "-"
 _LINES_TO_GUESS_BY = 2000
 
 
@@ -55,25 +51,6 @@ def guess_task(path: str) -> str:
     return layouts.guess_task(
         _suffix(first), "".join(itertools.islice(lines(str(first)), _LINES_TO_GUESS_BY))
     )
-
-
-@contextlib.contextmanager
-def replacing(path: str) -> Iterator[TextIO]:
-    """The file appears only once it is whole, so a failure leaves an earlier one as it was."""
-    if path == STREAM:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        yield sys.stdout
-        return
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="\n") as file:
-            yield file
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _visible_files(folder: str) -> list[Path]:
