@@ -1,9 +1,15 @@
-"""Tile sizes, from tables: autotuning would compile, and wait for the device, in the middle of training.
+"""Tile sizes, from a table: autotuning would compile, and wait for the device, in the middle of training.
 
-The half-precision entries up to head size 128 were chosen to spill no registers.
+The table is tiles.json, or the file that G2G_TILES names; `python -m bench.gpu RESULTS tiles` times candidates
+and writes one. An entry is named "GPU KIND WIDTH", for head sizes up to that width, and has a `Tile` for each
+pass. The half-precision entries up to head size 128 were chosen to spill no registers.
 """
 
 import functools
+import itertools
+import json
+import os
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import torch
@@ -15,6 +21,7 @@ from g2g_kernels.triton_backend.problem import tile_width
 Pass = Literal["forward", "queries", "keys", "edges"]
 
 SMALLEST_SHARED_MEMORY = 99 * 1024  # what a block can have on sm_86, sm_89 and sm_120
+A100_SHARED_MEMORY = 163 * 1024
 HOPPER_SHARED_MEMORY = 227 * 1024  # Such GPUs also multiply straight from it, which frees registers.
 
 
@@ -27,40 +34,11 @@ class Tile(NamedTuple):
     num_stages: int
 
 
-class Tiles(NamedTuple):
-    forward: Tile
-    queries: Tile
-    keys: Tile
-
-
-# Each table is by the largest head size served.
-_EDGES = {64: Tile(16, 32, 4, 1), 256: Tile(16, 16, 8, 1)}
-_FLOAT32 = {
-    32: Tiles(Tile(64, 32, 8, 2), Tile(64, 32, 8, 2), Tile(64, 32, 8, 2)),
-    64: Tiles(Tile(32, 32, 8, 2), Tile(32, 32, 8, 2), Tile(32, 32, 8, 2)),
-    128: Tiles(Tile(32, 16, 8, 2), Tile(32, 16, 8, 2), Tile(32, 16, 8, 2)),
-    256: Tiles(Tile(16, 16, 8, 1), Tile(16, 16, 8, 1), Tile(16, 16, 8, 1)),
-}
-_HALF = {
-    64: Tiles(Tile(128, 32, 4, 3), Tile(64, 32, 4, 3), Tile(64, 16, 4, 3)),
-    128: Tiles(Tile(128, 16, 8, 3), Tile(32, 32, 4, 2), Tile(32, 32, 4, 2)),
-    256: Tiles(Tile(64, 32, 4, 2), Tile(32, 16, 4, 2), Tile(32, 16, 4, 2)),
-}
-_HOPPER = _HALF | {
-    64: Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(64, 32, 4, 3)),
-    128: Tiles(Tile(128, 64, 8, 3), Tile(64, 32, 8, 2), Tile(64, 16, 8, 2)),
-}
-# With no dropout, mask, window, segments or shared key heads to keep track of.
-_HOPPER_BARE = _HALF | {
-    64: Tiles(Tile(128, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 3)),
-    128: Tiles(Tile(128, 64, 8, 3), Tile(128, 32, 8, 3), Tile(128, 32, 8, 3)),
-}
-# A label or a mask value per pair takes a 64-bit address for each cell of the tile.
-_PER_PAIR = {
-    64: Tiles(Tile(64, 32, 4, 1), Tile(64, 16, 4, 1), Tile(32, 16, 4, 1)),
-    128: Tiles(Tile(32, 32, 8, 1), Tile(16, 32, 8, 1), Tile(16, 16, 8, 1)),
-    256: Tiles(Tile(16, 32, 8, 1), Tile(16, 32, 8, 1), Tile(16, 16, 8, 1)),
-}
+TABLE_VARIABLE = "G2G_TILES"
+TABLE: dict[str, dict[str, list[int]]] = json.loads(
+    Path(os.environ.get(TABLE_VARIABLE) or Path(__file__).with_suffix(".json")).read_bytes()
+)
+_EDGES = {64: Tile(16, 32, 4, 1), 256: Tile(16, 16, 8, 1)}  # by the largest head size served
 
 
 def choose(name: Pass, call: Call) -> Tile:
@@ -73,21 +51,33 @@ def for_gpu(name: Pass, call: Call, shared_bytes: int) -> Tile:
     width = tile_width(max(call.query.shape[3], call.value.shape[3]))
     if name == "edges":
         return next(tile for largest, tile in _EDGES.items() if width <= largest)
-    table = _table(call, shared_bytes)
-    return next(getattr(tiles, name) for largest, tiles in table.items() if width <= largest)
+    return Tile(*TABLE[_entry(gpu_class(shared_bytes), kind_of(call), width)][name])
 
 
-def _table(call: Call, shared_bytes: int) -> dict[int, Tiles]:
+def gpu_class(shared_bytes: int) -> str:
+    if shared_bytes >= HOPPER_SHARED_MEMORY:
+        return "H100"
+    return "A100" if shared_bytes >= A100_SHARED_MEMORY else "any"
+
+
+def kind_of(call: Call) -> str:
     if call.query.dtype == torch.float32:
-        return _FLOAT32
+        return "float32"
     has_matrix = call.graph is not None and call.graph.matrix is not None
     if has_matrix or (call.mask is not None and call.mask.shape[2] > 1):
-        return _PER_PAIR
-    if shared_bytes < HOPPER_SHARED_MEMORY:
-        return _HALF
+        return "per-pair"  # A label or a mask value per pair takes a 64-bit address for each cell.
     shares_keys = call.key.shape[1] < call.query.shape[1]
     is_bare = call.seed is None and call.mask is None and not call.is_local and not shares_keys
-    return _HOPPER_BARE if is_bare else _HOPPER
+    return "bare" if is_bare else "half"
+
+
+@functools.cache
+def _entry(gpu: str, kind: str, width: int) -> str:
+    """The narrowest that serves. Without one of its own, a GPU takes any's, and a bare call half's."""
+    widths = [each for each in (32, 64, 128, 256) if each >= width]
+    kinds = (kind, "half") if kind == "bare" else (kind,)
+    names = (f"{g} {k} {w}" for w, g, k in itertools.product(widths, (gpu, "any"), kinds))
+    return next(name for name in names if name in TABLE)
 
 
 @functools.cache
