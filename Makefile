@@ -43,8 +43,8 @@ bench: bench-attention
 
 $(BENCHMARKS): bench-%: $(INSTALLED)
 	mkdir -p build
-	$(PYTHON) -m pytest bench/test_$*_speed.py --benchmark-json=build/$*.json --benchmark-quiet
-	$(PYTHON) -m bench.$*_report build/$*.json
+	$(PYTHON) -m pytest bench/$* --benchmark-json=build/$*.json --benchmark-quiet
+	$(PYTHON) -m bench.$*.report build/$*.json
 
 clean:
 	rm -rf $(VENV) build *.egg-info g2g_kernels/*.so

@@ -14,7 +14,7 @@ asan-cuda: $(INSTALLED)
 
 # The last stage of `make gpu-check`, which has built the module by then and keeps these lines of output.
 gpu-check-cuda:
-	$(GPU_PYTHON) -m bench.cuda_check
+	$(GPU_PYTHON) -m bench.gpu.cuda_check
 
 gpu-rehearsal-cuda: $(INSTALLED)
-	TRITON_INTERPRET=1 $(PYTHON) -m bench.cuda_check --rehearse
+	TRITON_INTERPRET=1 $(PYTHON) -m bench.gpu.cuda_check --rehearse

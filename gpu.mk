@@ -6,10 +6,10 @@ THEN_CUDA = $(if $(wildcard cuda.mk),--then "$(MAKE) --no-print-directory gpu-ch
 .PHONY: gpu-check gpu-rehearsal gpu-report
 
 gpu-check:
-	$(GPU_PYTHON) -m bench.gpu_check $(GPU_RESULTS) $(THEN_CUDA)
+	$(GPU_PYTHON) -m bench.gpu.check $(GPU_RESULTS) $(THEN_CUDA)
 
 gpu-rehearsal: $(INSTALLED)
-	$(PYTHON) -m bench.gpu_check build/gpu-rehearsal.json --rehearse
+	$(PYTHON) -m bench.gpu.check build/gpu-rehearsal.json --rehearse
 
 gpu-report: $(INSTALLED)
-	$(PYTHON) -m bench.gpu_report $(GPU_RESULTS)
+	$(PYTHON) -m bench.gpu.report $(GPU_RESULTS)

@@ -208,7 +208,7 @@ def test_two_processes_train_the_model_with_two_encoders(train, tmp_path):
     ["4096", *(pytest.param(f"4096 8192 16384 {x}", marks=pytest.mark.slow) for x in ("", "--keep-layers"))],
 )
 def test_peak_memory_stays_within_the_estimate(case):
-    command = [sys.executable, "-m", "bench.coref_step", "tiny", *case.split()]
+    command = [sys.executable, "-m", "bench.coref.step", "tiny", *case.split()]
     rows = [json.loads(line) for line in subprocess.check_output(command, text=True).splitlines()]
     assert rows and all(
         row["bytes"] <= row["estimate"] and row["mentions"] > 0.3 * row["n"] for row in rows

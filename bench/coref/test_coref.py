@@ -14,4 +14,4 @@ STEPS = {
 
 @pytest.mark.parametrize("case", STEPS)
 def test_step(benchmark, case):
-    benchmark.extra_info.update(case=case, steps=rows_of(benchmark, "-m", "bench.coref_step", *STEPS[case]))
+    benchmark.extra_info.update(case=case, steps=rows_of(benchmark, "-m", "bench.coref.step", *STEPS[case]))

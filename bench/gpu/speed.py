@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from bench import gpu_cases
-from bench.gpu_cases import Case, Scale
+from bench.gpu import cases as gpu_cases
+from bench.gpu.cases import Case, Scale
 from g2g.diagnostics import steps
 from g2g.ops import RelationGraph
 from g2g_kernels.reference import reference_attention

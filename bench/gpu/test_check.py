@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from bench import gpu_check, gpu_report
-from bench.gpu_cases import SDPA
+from bench.gpu import check as gpu_check
+from bench.gpu import report as gpu_report
+from bench.gpu.cases import SDPA
 
 
 def python(code):

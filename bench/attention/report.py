@@ -1,6 +1,6 @@
 """Stores a run of the CPU attention benchmarks, and regenerates the tables and plot of docs/benchmarks.md.
 
-Usage: python -m bench.attention_report [RUN.json]
+Usage: python -m bench.attention.report [RUN.json]
 """
 
 import dataclasses
@@ -11,12 +11,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from bench import attention_cases as suite
 from bench import pages, workloads
-from bench.attention_cases import CONTENDERS, FORWARD, MODES, OURS, SDPA, TRAINING, Case
+from bench.attention import cases as suite
+from bench.attention.cases import CONTENDERS, FORWARD, MODES, OURS, SDPA, TRAINING, Case
 
-RESULTS = Path(__file__).parent / "results/attention.json"
-PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+RESULTS = Path(__file__).parents[1] / "results/attention.json"
+PAGE = Path(__file__).parents[2] / "docs/benchmarks.md"
 
 
 class Results:

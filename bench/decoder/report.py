@@ -1,6 +1,6 @@
 """Stores a run of the decoder's benchmarks and regenerates the tables of docs/decoder.md.
 
-Usage: python -m bench.decoder_report [RUN.json]
+Usage: python -m bench.decoder.report [RUN.json]
 """
 
 import math
@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from bench import pages
-from bench.decoder_peers import BATCH_SIZE, OURS, PEERS
+from bench.decoder.peers import BATCH_SIZE, OURS, PEERS
 
-RESULTS = Path(__file__).parent / "results/decoder.json"
-PAGE = Path(__file__).parents[1] / "docs/decoder.md"
+RESULTS = Path(__file__).parents[1] / "results/decoder.json"
+PAGE = Path(__file__).parents[2] / "docs/decoder.md"
 
 Case = tuple[str, int]  # kind of scores, and nodes (0 for sentences)
 Times = dict[Case, dict[str, float]]  # seconds per matrix, by decoder

@@ -26,7 +26,7 @@ def run(tool: str) -> dict[str, Any]:
     options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=g2g"]
     done = subprocess.run(
         ["timeout", str(LIMIT_SECONDS), sanitizer, *options, sys.executable, "-m", "pytest", "-xq", *TESTS],
-        cwd=Path(__file__).parents[1],
+        cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # Torch's pools would hide an overrun.
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

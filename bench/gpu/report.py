@@ -1,6 +1,6 @@
 """Stores the results of `make gpu-check` and regenerates the tables of docs/gpu.md.
 
-Usage: python -m bench.gpu_report [RESULTS.json]
+Usage: python -m bench.gpu.report [RESULTS.json]
 """
 
 import json
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bench import pages
-from bench.coref_targets import step_targets
-from bench.gpu_cases import FLEX, OURS, SDPA
+from bench.coref.targets import step_targets
+from bench.gpu.cases import FLEX, OURS, SDPA
 
-RESULTS = Path(__file__).parent / "results/gpu.json"
-PAGE = Path(__file__).parents[1] / "docs/gpu.md"
+RESULTS = Path(__file__).parents[1] / "results/gpu.json"
+PAGE = Path(__file__).parents[2] / "docs/gpu.md"
 
 Figures = dict[tuple[str, int, str], dict[str, float]]  # by workload, n and contender
 

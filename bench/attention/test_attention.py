@@ -7,8 +7,9 @@ import time
 import pytest
 import torch
 
-from bench import attention_cases, corpus
-from bench.attention_cases import CONTENDERS, FLEX, MEMORY_LENGTH, MODES, OURS, SDPA, THREADS
+from bench import corpus
+from bench.attention import cases as attention_cases
+from bench.attention.cases import CONTENDERS, FLEX, MEMORY_LENGTH, MODES, OURS, SDPA, THREADS
 from g2g.diagnostics import accuracy, memory
 from g2g_kernels import cpu
 from g2g_kernels.reference import reference_attention

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bench import gpu_cases
+from bench.gpu import cases as gpu_cases
 
 
 def replay_matches_eager(scale: gpu_cases.Scale, device: torch.device) -> bool:

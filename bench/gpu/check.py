@@ -19,13 +19,13 @@ from typing import Any
 
 import torch
 
-from bench.coref_targets import STEP_TARGETS
+from bench.coref.targets import STEP_TARGETS
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 # Seconds from the start. A stage that ends early leaves its time to the next.
 DEADLINES = {"build": 100, "tests": 330, "benchmarks": 400, "cuda": 465}
 MAX_PROCESSES = 16
-PYTEST = [sys.executable, "-m", "pytest", "-p", "bench.gpu_plugin", "-v", "--tb=short"]
+PYTEST = [sys.executable, "-m", "pytest", "-p", "bench.gpu.plugin", "-v", "--tb=short"]
 GPU_TESTS = ["tests/attention", "tests/gpu", "tests/cuda", "--gpu-only"]
 REHEARSED_TESTS = ["tests/attention", "-k", "interpreted and test_label_counts"]
 
@@ -89,9 +89,9 @@ def test(stages: Stages, cores: int, selection: list[str], steps: dict[str, int]
     commands = [[*PYTEST, *selection, f"--shard={i}/{cores}"] for i in range(cores)]
     compilers = max(1, cores // 4)
     warm_up = [
-        [sys.executable, "-m", "bench.gpu_speed", f"--compile={i}/{compilers}"] for i in range(compilers)
+        [sys.executable, "-m", "bench.gpu.speed", f"--compile={i}/{compilers}"] for i in range(compilers)
     ]
-    commands += [[sys.executable, "-m", "bench.coref_step", size, str(n)] for size, n in steps.items()]
+    commands += [[sys.executable, "-m", "bench.coref.step", size, str(n)] for size, n in steps.items()]
     outputs = stages.run("tests", commands, warm_up)
     return summarise(outputs[:cores]) | {"coref_steps": json_lines("\n".join(outputs[cores:]))}
 
@@ -139,7 +139,7 @@ def main() -> int:
         build(stages, cores)
     steps = {"tiny": 256} if options.rehearse else {size: n for size, (n, _) in STEP_TARGETS.items()}
     tests = test(stages, cores, REHEARSED_TESTS if options.rehearse else GPU_TESTS, steps)
-    rows = json_lines(stages.run("benchmarks", [[sys.executable, "-m", "bench.gpu_speed"]])[0])
+    rows = json_lines(stages.run("benchmarks", [[sys.executable, "-m", "bench.gpu.speed"]])[0])
     cuda_output = stages.run("cuda", [["sh", "-c", options.then]])[0] if options.then else ""
     results = {
         "machine": machine(),

@@ -11,8 +11,12 @@ from typing import Any
 
 import torch
 
-from bench import cuda_bandwidth, cuda_capture, cuda_sanitizer, gpu_speed, workloads
-from bench.gpu_cases import DTYPE
+from bench import workloads
+from bench.gpu import bandwidth as cuda_bandwidth
+from bench.gpu import capture as cuda_capture
+from bench.gpu import sanitizer as cuda_sanitizer
+from bench.gpu import speed as gpu_speed
+from bench.gpu.cases import DTYPE
 from g2g_kernels import cuda, native
 from g2g_kernels.cuda_edges import CudaEdges
 from g2g_kernels.triton_backend import edges as triton_edges
@@ -23,9 +27,7 @@ def report(check: str, result: dict[str, Any]) -> None:
 
 
 def rehearse() -> int:
-    from tests.cuda.host import HostEdges
-
-    for row in cuda_bandwidth.measure({"cuda": HostEdges(), "triton": triton_edges}, *gpu_speed.setting()):
+    for row in cuda_bandwidth.measure({"triton": triton_edges}, *gpu_speed.setting()):
         report("rehearsal, whose figures mean nothing", row)
     report("compute-sanitizer", {"found": cuda_sanitizer.find()})
     return 0

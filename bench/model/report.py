@@ -1,6 +1,6 @@
 """Stores a run of the model layer's benchmarks, and regenerates their figures in docs/.
 
-Usage: python -m bench.model_report [RUN.json]
+Usage: python -m bench.model.report [RUN.json]
 """
 
 import sys
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from bench import pages
 
-RESULTS = Path(__file__).parent / "results/models.json"
-DOCS = Path(__file__).parents[1] / "docs"
+RESULTS = Path(__file__).parents[1] / "results/model.json"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def main(arguments: list[str]) -> None:

@@ -1,6 +1,6 @@
 """Stores a run of the coreference step's benchmarks, and regenerates its figures in docs/long-documents.md.
 
-Usage: python -m bench.coref_report [RUN.json]
+Usage: python -m bench.coref.report [RUN.json]
 """
 
 import sys
@@ -10,11 +10,11 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from bench import pages
-from bench.coref_targets import GIB, step_targets
-from bench.test_coref_speed import LIMIT_GIB
+from bench.coref.targets import GIB, step_targets
+from bench.coref.test_coref import LIMIT_GIB
 
-RESULTS = Path(__file__).parent / "results/coref.json"
-PAGE = Path(__file__).parents[1] / "docs/long-documents.md"
+RESULTS = Path(__file__).parents[1] / "results/coref.json"
+PAGE = Path(__file__).parents[2] / "docs/long-documents.md"
 
 
 def _growth(series: dict[str, list[dict[str, Any]]]) -> str:

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from bench import corpus, decoder_scores
-from bench.decoder_peers import OURS, PEERS
+from bench import corpus
+from bench.decoder import scores as decoder_scores
+from bench.decoder.peers import OURS, PEERS
 from g2g.ops.decoding import chu_liu_edmonds
 
 DECODERS = OURS | PEERS

@@ -1,6 +1,6 @@
 """Stores a run of the book's benchmarks, and regenerates its figures in docs/long-documents.md.
 
-Usage: python -m bench.book_report [RUN.json]
+Usage: python -m bench.book.report [RUN.json]
 """
 
 import sys
@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bench import pages
-from bench.coref_targets import GIB
+from bench.coref.targets import GIB
 
-RESULTS = Path(__file__).parent / "results/book.json"
-PAGE = Path(__file__).parents[1] / "docs/long-documents.md"
+RESULTS = Path(__file__).parents[1] / "results/book.json"
+PAGE = Path(__file__).parents[2] / "docs/long-documents.md"
 
 
 def _targets(whole: dict[str, Any], tenth: dict[str, Any]) -> list[list[str]]:

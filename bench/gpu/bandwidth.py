@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from bench import workloads
-from bench.gpu_cases import DTYPE, Scale
-from bench.gpu_speed import timing
+from bench.gpu.cases import DTYPE, Scale
+from bench.gpu.speed import timing
 from g2g.diagnostics import steps
 from g2g.ops import RelationGraph
 from g2g_kernels.call import Call, Gradients, Tables

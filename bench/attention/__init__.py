@@ -1,0 +1,1 @@
+"""Relation attention beside the alternatives."""

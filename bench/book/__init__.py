@@ -1,0 +1,1 @@
+"""Coreference predicted over a whole book."""

@@ -1,0 +1,1 @@
+"""A coreference training step on one long document."""

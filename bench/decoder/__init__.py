@@ -1,0 +1,1 @@
+"""The tree decoder beside its peers."""

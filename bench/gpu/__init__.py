@@ -1,0 +1,1 @@
+"""The check for a GPU that is rented by the minute."""
