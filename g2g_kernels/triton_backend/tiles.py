@@ -1,8 +1,8 @@
 """Tile sizes, from a table: autotuning would compile, and wait for the device, in the middle of training.
 
-The table is tiles.json, or the file that G2G_TILES names; `python -m bench.gpu RESULTS tiles` times candidates
-and writes one. An entry is named "GPU KIND WIDTH", for head sizes up to that width, and has a `Tile` for each
-pass. The half-precision entries up to head size 128 were chosen to spill no registers.
+The table is tiles.json, or the file that G2G_TILES names; the GPU check's sweep times candidates and writes
+one. An entry is named "GPU KIND WIDTH", for head sizes up to that width, and has a `Tile` for each pass. The
+half-precision entries up to head size 128 were chosen to spill no registers.
 """
 
 import functools
