@@ -104,6 +104,7 @@ class Document:
     name: str | None = None
     history: list[list[list[Span]]] = field(default_factory=list, repr=False)  # the clusters after each pass
     _record: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # as JSON Lines had it
+    paragraphs: list[int] = field(default_factory=list, repr=False)  # the sentences that begin one, if known
 
     @property
     def words(self) -> list[Word]:
@@ -142,7 +143,8 @@ def copy_document(document: Document) -> Document:
 
     sentences = [copy_sentence(sentence) for sentence in document.sentences]
     clusters = [[*cluster] for cluster in document.clusters]
-    return replace(document, sentences=sentences, clusters=clusters, history=[*document.history])
+    history, paragraphs = [*document.history], [*document.paragraphs]
+    return replace(document, sentences=sentences, clusters=clusters, history=history, paragraphs=paragraphs)
 
 
 def error_at(sentence: Sentence, word: int, cause: str) -> InputError:

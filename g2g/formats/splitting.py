@@ -1,0 +1,177 @@
+"""Raw text to paragraphs, sentences and words: spaCy's rules find the words, and sentencex's the sentences.
+
+Neither needs a downloaded model, and neither is imported until text is split.
+"""
+
+import functools
+import importlib.util
+import itertools
+import pkgutil
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from g2g.errors import InputError
+from g2g.formats.document import Document, Sentence, Word
+
+DEFAULT_LANGUAGE = "en"
+
+_LINE_END = r"(?:\r\n|\r(?!\n)|[\n\x85\u2028])"
+_PARAGRAPH_BREAK = re.compile(rf"{_LINE_END}[^\S\r\n]*{_LINE_END}|\u2029")
+_UNSPACED = re.compile(r"[^\s\ufeff]+")
+_ADDRESS = re.compile(r"://|\bwww\.|\w@\w")
+# Words of their own, whatever they touch: dashes and double quotation marks.
+_MARK = re.compile(r'([\u2012-\u2015\u2e3a\u2e3b]+|[\u201c-\u201e\u00ab\u00bb]|(?<!\w)"|"(?!\w))')
+# The same outside addresses: hyphens that join no two words, and the underscores around italics.
+_TYPED_MARK = re.compile(r"(--+|(?<!\w)_+|(?<!_)_++(?!\w)|(?<![^\W_])-(?=[^\W\d])|(?<=[^\W\d])-$)")
+_REPEATED_MARK = re.compile(r"[.!?]+|([*=+<>~#$])\1*")
+_LONGEST_RUN = 200  # spaCy takes quadratic time over characters with no space among them.
+# sentencex takes these English words for abbreviations, of Maine, Illinois and so on.
+_WHOLE_WORDS = {"art", "btw", "fed", "id", "ill", "may", "me", "miss", "no", "ok"}
+_ENCLOSING = {"Pi", "Pf", "Ps", "Pe", "Pd"}  # Unicode's quotation marks, brackets and dashes
+_OPENING, _CLOSING = {"Pi", "Ps"}, {"Pf", "Pe"}
+
+
+def split(text: str, language: str = DEFAULT_LANGUAGE) -> Document:
+    """A blank line ends a paragraph, and so a sentence. A single line break is a space."""
+    forms_of = _word_splitter(language)
+    document = Document([], text)
+    breaks = [match.end() for match in _PARAGRAPH_BREAK.finditer(text)]
+    for start, end in itertools.pairwise([0, *breaks, len(text)]):
+        words = []
+        for run in _UNSPACED.finditer(text, start, end):
+            offset = run.start()
+            for form in forms_of(run[0]):
+                words.append(Word(form, offset, offset + len(form)))
+                offset += len(form)
+        if words:
+            document.paragraphs.append(len(document.sentences))
+            cuts = itertools.pairwise([0, *_sentence_starts(words, language), len(words)])
+            document.sentences += [Sentence(_with_full_stop(words[first:stop])) for first, stop in cuts]
+    return document
+
+
+def check_language(language: str) -> None:
+    if language == DEFAULT_LANGUAGE:  # Annotated files are read with this too, and need no spaCy.
+        return
+    spacy = importlib.util.find_spec("spacy")
+    folders = [str(Path(folder, "lang")) for folder in (spacy and spacy.submodule_search_locations) or ()]
+    known = [module.name for module in pkgutil.iter_modules(folders) if module.ispkg]
+    if language not in known:
+        raise InputError(f"language: expected one of {', '.join(known)}; got {language!r}")
+
+
+@functools.cache
+def _word_splitter(language: str) -> Callable[[str], Sequence[str]]:
+    """From characters with no space among them to their words."""
+    check_language(language)
+    import spacy
+
+    try:
+        tokenizer: Any = spacy.blank(language).tokenizer
+    except ImportError as error:  # Japanese, Korean, Thai and Vietnamese
+        raise InputError(f"language {language}: {' '.join(str(error).split())}") from error
+    if language == "en":
+        tokenizer.rules = _english_rules(tokenizer.rules)
+
+    @functools.lru_cache(maxsize=2**16)
+    def forms_of(run: str) -> Sequence[str]:
+        forms: list[str] = []
+        for part in _parts(run):
+            is_mark = _MARK.fullmatch(part) or _TYPED_MARK.fullmatch(part)
+            for form in [part] if is_mark else [token.text for token in tokenizer(part)]:
+                if forms and _REPEATED_MARK.fullmatch(forms[-1][-1] + form) and not forms[-1][0].isalnum():
+                    forms[-1] += form  # Treebanks have "?!" as one word.
+                else:
+                    forms.append(form)
+        return forms
+
+    return forms_of
+
+
+def _english_rules(rules: dict[str, Any]) -> dict[str, Any]:
+    """spaCy's contractions, also in capitals, and without those that are words in their own right."""
+    from spacy.symbols import ORTH
+
+    rules = {form: words for form, words in rules.items() if form.lower() not in ("id", "wed")}
+    capitals = {
+        form.upper(): [{ORTH: word[ORTH].upper()} for word in words]
+        for form, words in rules.items()
+        if len(words) > 1 and (len(form) > 3 or not form.isalpha())  # "IM" and "HES" may be initials.
+    }
+    return capitals | rules
+
+
+def _parts(run: str) -> Iterator[str]:
+    """Cuts where spaCy's rules would not. An address may hold any typed mark."""
+    for stretch in _MARK.split(run):
+        is_address = _ADDRESS.search(stretch) and len(stretch) <= 10 * _LONGEST_RUN
+        for part in [stretch] if is_address else _TYPED_MARK.split(stretch):
+            if is_address or len(part) <= _LONGEST_RUN:
+                yield from filter(None, [part])
+            else:
+                yield from re.findall(r"\w+|\W", part)
+
+
+def _sentence_starts(words: list[Word], language: str) -> Iterator[int]:
+    """Of all but a paragraph's first sentence."""
+    first = next((index for index, word in enumerate(words) if word.form[0].isalnum()), len(words))
+    for last, index in _proposed_gaps(words, language):
+        is_exclamation = words[last].form[-1] in "?!" and words[min(first, last)].form[0].isupper()
+        goes_on = words[index].form[0].islower() and (index > last + 1 or is_exclamation)  # "Oh!" said she.
+        if last >= first and not goes_on:
+            yield _cut_among_marks(words, last, index)
+            first = index
+
+
+def _proposed_gaps(words: list[Word], language: str) -> Iterator[tuple[int, int]]:
+    """The words on each side of each of sentencex's boundaries.
+
+    It never ends a sentence inside quotation marks or brackets, so it reads the paragraph without them.
+    """
+    import sentencex
+
+    kept = [index for index, word in enumerate(words) if not _encloses(word.form)]
+    shown, offset, gap_at = [], 0, {}
+    for last, index in itertools.pairwise([-1, *kept]):
+        space = " " if last >= 0 and words[last].end != words[index].start else ""
+        if last >= 0:
+            gap_at[offset] = gap_at[offset + len(space)] = (last, index)
+        is_whole = language == "en" and _is_whole_word(words, index)
+        shown.append(space + ("word" if is_whole else words[index].form))
+        offset += len(shown[-1])
+    for sentence in sentencex.get_sentence_boundaries(language, "".join(shown)):
+        if sentence["start_index"] in gap_at:  # Not inside a word, such as an address.
+            yield gap_at[sentence["start_index"]]
+
+
+def _is_whole_word(words: list[Word], index: int) -> bool:
+    """As "no" is in "I said no. She left", and is not in "no. 5"."""
+    return words[index].form in _WHOLE_WORDS and not any(
+        word.form[0].isdigit() for word in words[index + 2 : index + 3]
+    )
+
+
+def _encloses(form: str) -> bool:
+    return all(mark in "\"'`_" or unicodedata.category(mark) in _ENCLOSING for mark in form)
+
+
+def _cut_among_marks(words: list[Word], last: int, first: int) -> int:
+    """Of the marks between two sentences, each goes with the one that it touches, or else by its kind."""
+    spaced = [index for index in range(last + 1, first + 1) if words[index - 1].end != words[index].start]
+    kinds = {index: unicodedata.category(words[index].form[0]) for index in range(last + 1, first + 1)}
+    if spaced:
+        return next((index for index in spaced if kinds[index] not in _CLOSING), spaced[-1])
+    return next((index for index, kind in kinds.items() if kind in _OPENING), first)
+
+
+def _with_full_stop(words: list[Word]) -> list[Word]:
+    """The dot in "So did I." looks like an initial's until the sentence is known to end there."""
+    index = next((i for i in reversed(range(len(words))) if not _encloses(words[i].form)), 0)
+    word = words[index]
+    if word.end is not None and word.form.endswith(".") and word.form[:-1].isalpha():
+        stem, stop = Word(word.form[:-1], word.start, word.end - 1), Word(".", word.end - 1, word.end)
+        return [*words[:index], stem, stop, *words[index + 1 :]]
+    return words
