@@ -19,11 +19,11 @@ class RelationGraph:
     outside any compiled function. A batch of one graph serves every item of a larger batch.
     """
 
-    def __init__(self, _layout: Layout, _label_sets: Tensor | None = None) -> None:
+    def __init__(self, _layout: Layout, _label_sets: label_sets.LabelSets | None = None) -> None:
         if not isinstance(_layout, Layout):
             raise TypeError("make a RelationGraph with from_dense, from_edges or from_heads")
         self._layout = _layout
-        self._label_sets = _label_sets  # [S, K]: what the layout's last S labels stand for
+        self._label_sets = _label_sets  # what the layout's highest labels stand for
 
     @classmethod
     def from_dense(cls, labels: Tensor) -> "RelationGraph":
@@ -158,17 +158,19 @@ def _sort_distinct(pair: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
 
 def _flatten(graph: RelationGraph) -> tuple[list[Tensor], Any]:
     layout = graph._layout
-    fields = (*layout.tensors, graph._label_sets)
+    first_id, starts, members = graph._label_sets or (None, None, None)
+    fields = (*layout.tensors, starts, members)
     present = tuple(field is not None for field in fields)
     tensors = [field for field in fields if field is not None]
-    return tensors, (layout.shape, layout.num_edges, layout.max_label, present)
+    return tensors, (layout.shape, layout.num_edges, layout.max_label, first_id, present)
 
 
 def _unflatten(tensors: Any, context: Any) -> RelationGraph:
-    shape, num_edges, max_label, present = context
+    shape, num_edges, max_label, first_id, present = context
     remaining = iter(tensors)
-    *fields, sets = (next(remaining) if is_present else None for is_present in present)
-    return RelationGraph(Layout(shape, num_edges, max_label, *fields), sets)
+    fields: list[Any] = [next(remaining) if is_present else None for is_present in present]
+    sets = None if first_id is None else label_sets.LabelSets(first_id, *fields[-2:])
+    return RelationGraph(Layout(shape, num_edges, max_label, *fields[:-2]), sets)
 
 
 pytree.register_pytree_node(RelationGraph, _flatten, _unflatten, serialized_type_name="g2g.RelationGraph")

@@ -81,7 +81,7 @@ def relation_attention(
         layout = relations._layout
         checks.check_graph(layout.shape, layout.device, query, key)
         if relations._label_sets is not None:
-            tables = _with_label_sets(tables, relations._label_sets, layout.max_label)
+            tables = _with_label_sets(tables, relations._label_sets)
     elif relations is not None:
         check_labels("relations", relations)
         labels = relations if relations.dim() == 3 else relations[None]
@@ -114,13 +114,12 @@ def _layout_of(labels: Tensor) -> Layout:
     return from_labels(labels, copy=False)
 
 
-def _with_label_sets(tables: Tables, sets: Tensor, max_id: int) -> Tables:
-    first_id = max_id + 1 - sets.shape[0]
+def _with_label_sets(tables: Tables, sets: label_sets.LabelSets) -> Tables:
     extended = []
     for name, table in zip(checks.TABLE_NAMES, tables, strict=True):
         if table is not None:
             label_dim = -1 if name == "rel_bias" else -2
-            checks.check_label_fits(first_id - 1, name, table.shape[label_dim])
-            table = label_sets.extend_table(table, sets, first_id, label_dim, float(name == "rel_gate"))
+            checks.check_label_fits(sets.first_id - 1, name, table.shape[label_dim])
+            table = label_sets.extend_table(table, sets, label_dim, float(name == "rel_gate"))
         extended.append(table)
     return Tables(*extended)

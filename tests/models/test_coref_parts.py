@@ -66,8 +66,10 @@ def test_the_graph_has_heads_words_and_links_in_each_item():
     encoded, pairs = graph.encode(row_of(2, 5), [mentions_of((1, 1, 0)), second], links=1), {}
     for pair, label in enumerate(encoded._layout.as_matrix().matrix.flatten().tolist()):
         if label:
-            first_set = encoded._layout.max_label + 1 - len(encoded._label_sets)
-            own = [label] if label < first_set else encoded._label_sets[label - first_set].tolist()
+            first_set, starts, members = encoded._label_sets
+            own = (
+                [label] if label < first_set else members.tensor_split(starts[1:])[label - first_set].tolist()
+            )
             pairs[divmod(pair, 32)] = {Link(x) for x in own if x > 0}
     alone = {Link.OWN_HEAD, Link.ENDS}
     assert pairs == dict.fromkeys([(2, 2), (5, 5), (6, 6), (8, 8), (9, 9)], alone) | {

@@ -1,0 +1,41 @@
+"""Pairs with several labels cost what their labels cost."""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from g2g.ops import RelationGraph, relation_attention
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        self.size = max(self.size, result.numel() if torch.is_tensor(result) else 0)
+        return result
+
+
+def one_edge_a_row(sets):
+    edges = torch.tensor([[0, row, row, label] for row, labels in enumerate(sets) for label in labels])
+    return RelationGraph.from_edges(*edges.T, (1, len(sets), len(sets)), multi_label=True)
+
+
+def summed_rows(sets, table):
+    """Each token sees only itself and has the value 0, so its output is its pair's row."""
+    zeros = torch.zeros(1, 1, len(sets), table.shape[1])
+    return relation_attention(zeros, zeros, zeros, one_edge_a_row(sets), rel_value=table, window=0)[0, 0]
+
+
+def test_sets_of_every_size_sum_their_rows_and_equal_sets_share_an_id():
+    sets, table = [[1, 2, 3], [4], [2, 1], [1, 2, 3, 4, 5], [3, 5], [1, 2], [2, 3, 5]], torch.randn(6, 4)
+    torch.testing.assert_close(summed_rows(sets, table), torch.stack([table[each].sum(0) for each in sets]))
+    assert len(one_edge_a_row(sets)._label_sets.starts) == 5
+
+
+def test_one_large_set_does_not_set_the_cost_of_the_others():
+    sets = [range(1, 500), *([label, label + 1] for label in range(1, 499))]
+    table = torch.randn(500, 4, requires_grad=True)
+    with LargestTensor() as largest:
+        summed_rows(sets, table).sum().backward()
+    assert largest.size <= 4 * sum(map(len, sets))
+    assert table.grad[2:-1].eq(3).all()
