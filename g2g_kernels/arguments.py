@@ -10,8 +10,15 @@ def describe(value: object) -> str:
     return repr(value) if value is None or isinstance(value, int | float | str) else type(value).__name__
 
 
+def check_dense(name: str, tensor: object) -> None:
+    if isinstance(tensor, Tensor) and (tensor.layout != torch.strided or tensor.is_nested):
+        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        raise TypeError(f"{name}: expected a dense tensor, got a {kind} one")
+
+
 def check_integers(name: str, tensor: object, shapes: dict[int, str], hint: str = "") -> None:
     """`shapes` gives the allowed numbers of dimensions, each with its name for the message."""
+    check_dense(name, tensor)
     if (
         not isinstance(tensor, Tensor)
         or tensor.is_floating_point()

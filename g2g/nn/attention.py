@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from g2g.nn.tables import DEFAULT_TERMS, RelationTables
 from g2g.ops import RelationGraph
+from g2g_kernels.arguments import check_dense
 
 
 class RelationAttention(nn.Module):
@@ -51,6 +52,7 @@ class RelationAttention(nn.Module):
         segments: Tensor | None = None,
     ) -> Tensor:
         """[B, N, embed_dim] to the same. The keywords are those of `relation_attention`."""
+        check_dense("x", x)
         if x.dim() != 3 or x.shape[2] != self.in_proj.in_features:
             raise ValueError(f"x: expected shape [B, N, {self.in_proj.in_features}], got {list(x.shape)}")
         heads = self.in_proj(x).unflatten(2, (3, self.num_heads, -1)).permute(2, 0, 3, 1, 4)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from g2g.ops import backends
-from g2g_kernels.arguments import check_device, check_integers, describe
+from g2g_kernels.arguments import check_dense, check_device, check_integers, describe
 from g2g_kernels.call import Tables
 
 TABLE_NAMES = tuple(f"rel_{name}" for name in Tables._fields)
@@ -26,6 +26,7 @@ def check_options(dropout_p: float, scale: float | None, backend: str) -> None:
 
 
 def check_floats(name: str, tensor: object) -> None:
+    check_dense(name, tensor)
     if not isinstance(tensor, Tensor) or tensor.dtype not in _FLOATS:
         raise TypeError(
             f"{name}: expected a floating-point tensor of 16 bits or more, got {describe(tensor)}"
@@ -102,6 +103,7 @@ def check_graph(shape: Sequence[int], device: torch.device, query: Tensor, key: 
 
 
 def check_mask(mask: Tensor, query: Tensor, key: Tensor, autocast: bool) -> None:
+    check_dense("attn_mask", mask)
     if not isinstance(mask, Tensor) or not (mask.dtype == torch.bool or mask.is_floating_point()):
         raise TypeError(f"attn_mask: expected a bool or floating-point tensor, got {describe(mask)}")
     if mask.dtype != torch.bool:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from g2g_kernels import decoder
+from g2g_kernels.arguments import check_dense
 
 Array = TypeVar("Array", torch.Tensor, np.ndarray)
 Lengths: TypeAlias = torch.Tensor | np.ndarray | Sequence[int] | int
@@ -50,6 +51,7 @@ def chu_liu_edmonds(scores: Array, lengths: Lengths | None = None, *, single_roo
 
 
 def _score_array(scores: torch.Tensor | np.ndarray) -> np.ndarray:
+    check_dense("scores", scores)
     if isinstance(scores, torch.Tensor):
         if scores.is_floating_point():
             if scores.itemsize < 4:  # Every narrower float fits in float32, and NumPy lacks most of them.
@@ -63,6 +65,7 @@ def _score_array(scores: torch.Tensor | np.ndarray) -> np.ndarray:
 
 
 def _length_list(lengths: Lengths, sentences: int) -> list[int]:
+    check_dense("lengths", lengths)
     counts = lengths if isinstance(lengths, torch.Tensor) else np.asarray(lengths)
     if isinstance(counts, np.ndarray) and counts.dtype.kind == "u":
         counts = counts.astype(np.int64)  # A length that wrapped below zero is then reported as negative.

@@ -1,0 +1,36 @@
+"""A sparse tensor where a dense one is due is named in one line."""
+
+import pytest
+import torch
+
+from g2g.diagnostics.problems import random_problem
+from g2g.nn import RelationAttention
+from g2g.ops import RelationGraph, chu_liu_edmonds, relation_attention
+
+INTEGERS = torch.zeros(2, 6, dtype=torch.long)
+ARGUMENTS = random_problem(queries=6) | {
+    "attn_mask": torch.ones(6, 6, dtype=torch.bool),
+    "segments": INTEGERS,
+}
+
+
+@pytest.mark.parametrize("name", ["query", "key", "value", "relations", "rel_key", "attn_mask", "segments"])
+def test_an_argument_of_attention(name):
+    with pytest.raises(TypeError, match=f"^{name}: expected a dense tensor, got a sparse_coo one$"):
+        relation_attention(**ARGUMENTS | {name: ARGUMENTS[name].to_sparse()})
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("labels", lambda: RelationGraph.from_dense(INTEGERS.to_sparse_csr())),
+        ("heads", lambda: RelationGraph.from_heads(INTEGERS.to_sparse(), INTEGERS, 1)),
+        ("batch", lambda: RelationGraph.from_edges(*[INTEGERS[0].to_sparse()] * 4, (1, 1, 1))),
+        ("scores", lambda: chu_liu_edmonds(torch.eye(3).to_sparse())),
+        ("lengths", lambda: chu_liu_edmonds(torch.eye(3)[None], torch.tensor([3]).to_sparse())),
+        ("x", lambda: RelationAttention(4, 1, 1)(torch.ones(1, 2, 4).to_sparse())),
+    ],
+)
+def test_an_argument_of_another_function(name, call):
+    with pytest.raises(TypeError, match=f"^{name}: expected a dense tensor"):
+        call()
