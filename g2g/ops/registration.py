@@ -5,11 +5,12 @@ Both ops take the same flat arguments; backward takes grad_out, out and stats be
 """
 
 import dataclasses
-from typing import Any
+import functools
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.autograd import forward_ad
 
 from g2g.ops import backends, checks
 from g2g_kernels.call import Backend, Call, Gradients, Tables
@@ -52,9 +53,13 @@ def attend(
     )
     mask_needs_grad = mask is not None and mask.requires_grad and torch.is_grad_enabled()
     args = (query, key, value, *tables, mask, segments, seed, *graph, *options, mask_needs_grad)
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not torch.is_grad_enabled():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return torch.ops.g2g.relation_attention.default(*args)[0]
-    return _RelationAttention.apply(*args)[0]
+    if torch._C._are_functorch_transforms_active():
+        return _Transformable.apply(*args)[0]
+    if torch.is_grad_enabled() or _has_tangent(args):  # The bare op would drop a tangent without a word.
+        return _RelationAttention.apply(*args)[0]
+    return torch.ops.g2g.relation_attention.default(*args)[0]
 
 
 class _RelationAttention(torch.autograd.Function):
@@ -70,6 +75,65 @@ class _RelationAttention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         return _differentiate(ctx, *grads)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> NoReturn:
+        raise NotImplementedError(
+            "relation attention has no forward-mode derivative, which jvp, jacfwd and hessian need"
+        )
+
+
+class _Transformable(_RelationAttention):
+    """The same in the form that `torch.func` needs, where each call pays for binding a signature."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> tuple[Tensor, Tensor]:
+        return torch.ops.g2g.relation_attention.default(*args)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+        _save(ctx, inputs, output)
+        ctx.save_for_forward(*output, *inputs[:_NUM_TENSORS])  # The generated rule expects the same in both.
+
+
+class _FirstDerivative(torch.autograd.Function):
+    """Ties gradients to all that they depend on, so that no second derivative can pass them by.
+
+    `once_differentiable` ties them to grad_out alone, and then the other paths count as zero.
+    """
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> tuple[Tensor, ...]:
+        return tuple(torch.ops.g2g.relation_attention_backward.default(*args))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> NoReturn:
+        raise NotImplementedError("relation attention has no second derivative: cannot differentiate twice")
+
+    jvp = backward
+
+
+def _has_tangent(args: tuple[Any, ...]) -> bool:
+    floats = (x for x in args[:_NUM_DIFFERENTIABLE] if x is not None)
+    return any(forward_ad.unpack_dual(x).tangent is not None for x in floats)
+
+
+def _map_in_turn(op: Any, info: Any, dims: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
+    """The rule for `vmap`: one call for each index, since any table may vary along the mapped dimension."""
+    results = [
+        op(*(x if dim is None else x.select(dim, index) for x, dim in zip(args, dims, strict=False)))
+        for index in range(info.batch_size)
+    ]
+    sequence = type(results[0])
+    return sequence(map(torch.stack, zip(*results, strict=True))), sequence(0 for _ in results[0])
 
 
 def _forward(*args: Any) -> tuple[Tensor, Tensor]:
@@ -112,13 +176,14 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.set_materialize_grads(False)
 
 
-@once_differentiable
 def _differentiate(ctx: Any, grad_out: Tensor | None, _: Tensor | None) -> tuple[Tensor | None, ...]:
     out, stats, *tensors = ctx.saved_tensors
     args = (*tensors, *ctx.options)
     if grad_out is None:
         return (None,) * len(args)
-    computed = iter(torch.ops.g2g.relation_attention_backward.default(grad_out, out, stats, *args))
+    is_recorded = torch.is_grad_enabled() or _has_tangent((grad_out,))  # as under create_graph=True
+    backward = _FirstDerivative.apply if is_recorded else _FirstDerivative.forward
+    computed = iter(backward(grad_out, out, stats, *args))
     grads = [None if x is None else next(computed) for x in _differentiable(args)]
     return (*grads, *[None] * (len(args) - len(grads)))
 
@@ -210,3 +275,5 @@ torch.library.impl("g2g::relation_attention_backward", "default", _backward)
 torch.library.register_fake("g2g::relation_attention", _allocate_outputs)
 torch.library.register_fake("g2g::relation_attention_backward", _allocate_gradients)
 torch.library.register_autograd("g2g::relation_attention", _differentiate, setup_context=_save)
+for _op in (torch.ops.g2g.relation_attention.default, torch.ops.g2g.relation_attention_backward.default):
+    torch.library.register_vmap(_op, functools.partial(_map_in_turn, _op))

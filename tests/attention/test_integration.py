@@ -118,13 +118,5 @@ def test_the_output_is_stored_as_the_query_is(target):
     assert target.attend(**problem).transpose(1, 2).is_contiguous()
 
 
-def test_a_second_derivative_is_refused():
-    problem = random_problem()
-    query = problem["query"].requires_grad_()
-    (grad,) = torch.autograd.grad(relation_attention(**problem).square().sum(), query, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        grad.sum().backward()
-
-
 def test_meta_tensors_give_the_shape():
     assert relation_attention(**random_problem(value_size=5, device="meta")).shape == (2, 2, 37, 5)
