@@ -1,7 +1,11 @@
 """A run's output folder: checkpoints while it runs, the best model and a record once it ends."""
 
+import contextlib
 import json
+import os
+import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,58 +13,113 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from g2g.errors import InputError
-from g2g.formats import files
+from g2g.formats.output import replacing
 from g2g.nn.task_model import TaskModel
+
+# What saving a task model writes, or opening one would read. A rare tokenizer has more: see `finish`.
+_MODEL_FILES = (
+    "config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "adapter_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "start",
+)
 
 
 class RunFolder:
+    """It may hold the user's files too. A run replaces and removes only what a run has written."""
+
     def __init__(self, path: str, settings: dict[str, Any]) -> None:
         """`settings` are whatever decides the result."""
         self.path, self.settings = Path(path), settings
         self.checkpoints = self.path / "checkpoints"
         self._record = self.path / "training.json"
+        self._earlier = _read_record(self._record)
+        self._found_checkpoints = not self._earlier and os.path.lexists(self.checkpoints)
+        # The record gets its scores just before the model's files move in, and the checkpoints go last.
+        self._was_finishing = "best" in self._earlier and self.last_checkpoint() is not None
 
     def check(self, resume: bool) -> None:
-        if self.path.exists() and not self.path.is_dir():
+        if os.path.lexists(self.path) and not self.path.is_dir():
             raise InputError(f"--out: {self.path} is a file")
-        is_taken = (self.path / "config.json").exists() or self.last_checkpoint() is not None
-        if is_taken and not (resume and self._record.exists()):
-            raise InputError(
-                f"--out: {self.path} holds a model or a run; pass --resume, or choose another folder"
-            )
-        earlier = self._read()["settings"] if is_taken else self.settings
+        if self.is_finished() or (self._earlier and self.last_checkpoint()):
+            if not resume:
+                raise InputError(
+                    f"--out: {self.path} holds a model or a run; pass --resume, or choose another folder"
+                )
+            self._check_settings()
+        if self.is_finished() or self._was_finishing:
+            return
+        names = [*_MODEL_FILES, *([] if self._earlier else [self._record.name])]
+        is_empty = self.checkpoints.is_dir() and not any(self.checkpoints.iterdir())
+        if not is_empty and (not self._earlier or "best" in self._earlier):
+            names.append(self.checkpoints.name)
+        self._check_free(names, "move that away, or choose another folder")
+
+    def is_finished(self) -> bool:
+        return "best" in self._earlier and (self.path / "config.json").exists()
+
+    def last_checkpoint(self) -> str | None:
+        """A run may have been killed while it wrote one."""
+        whole = [each for each in _checkpoints_in(self.checkpoints) if (each / "whole").exists()]
+        return str(whole[-1]) if whole else None
+
+    def begin(self) -> None:
+        if not self._was_finishing:
+            self._write({})
+
+    def finish(self, model: TaskModel, best: dict[str, float], log: list[dict[str, float]]) -> None:
+        with tempfile.TemporaryDirectory(prefix=".g2g-", dir=self.path) as staged:
+            model.save_pretrained(staged)
+            # config.json comes last: until it is there, the folder is not a model.
+            entries = sorted(Path(staged).iterdir(), key=lambda entry: entry.name == "config.json")
+            if not self._was_finishing:
+                self._check_free([entry.name for entry in entries], "move that away, and pass --resume")
+            self._write({"best": best, "log": log})
+            for entry in entries:
+                shutil.rmtree(self.path / entry.name, ignore_errors=True)
+                entry.replace(self.path / entry.name)
+        for checkpoint in _checkpoints_in(self.checkpoints):
+            shutil.rmtree(checkpoint)
+        if not self._found_checkpoints:
+            with contextlib.suppress(OSError):  # It stays if the user has put something in it.
+                self.checkpoints.rmdir()
+
+    def _check_settings(self) -> None:
+        earlier = self._earlier["settings"]
         for name, value in self.settings.items():
             if earlier.get(name, value) != value:
                 raise InputError(f"--resume: the run in {self.path} has {name} {earlier[name]}, not {value}")
 
-    def is_finished(self) -> bool:
-        return (self.path / "config.json").exists() and "best" in self._read()
-
-    def last_checkpoint(self) -> str | None:
-        """A run may have been killed while it wrote one."""
-        whole = [marker.parent for marker in self.checkpoints.glob("checkpoint-*/whole")]
-        return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
-
-    def begin(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._write({})
-
-    def finish(self, model: TaskModel, best: dict[str, float], log: list[dict[str, float]]) -> None:
-        staged = self.checkpoints / "best"
-        model.save_pretrained(staged)
-        self._write({"best": best, "log": log})
-        # config.json comes last: until it is there, the folder is not a model.
-        for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == "config.json"):
-            shutil.rmtree(self.path / entry.name, ignore_errors=True)
-            entry.replace(self.path / entry.name)
-        shutil.rmtree(self.checkpoints)
-
-    def _read(self) -> dict[str, Any]:
-        return json.loads(self._record.read_text(encoding="utf-8"))
+    def _check_free(self, names: list[str], advice: str) -> None:
+        if taken := [name for name in names if os.path.lexists(self.path / name)]:
+            raise InputError(
+                f"--out: {self.path} holds {', '.join(taken)}, which this run did not write; {advice}"
+            )
 
     def _write(self, results: dict[str, Any]) -> None:
-        with files.replacing(str(self._record)) as file:
+        with replacing(str(self._record)) as file:
             json.dump({"settings": self.settings, **results}, file, indent=1)
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    """Empty unless a run wrote it: only a run's settings have a digest of the training data."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"))
+        return record if re.fullmatch("sha256:[0-9a-f]+", record["settings"]["train"]) else {}
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return {}
+
+
+def _checkpoints_in(folder: Path) -> list[Path]:
+    """Oldest first. A copy that the user has made, such as checkpoint-500-good, is not among them."""
+    own = [each for each in folder.glob("checkpoint-*") if re.fullmatch("checkpoint-[0-9]+", each.name)]
+    return sorted(own, key=lambda each: int(each.name.removeprefix("checkpoint-")))
 
 
 class Checkpoints(TrainerCallback):
@@ -84,6 +143,6 @@ class Checkpoints(TrainerCallback):
         if state.is_world_process_zero:
             newest = Path(str(args.output_dir), f"checkpoint-{state.global_step}")
             (newest / "whole").touch()
-            for other in newest.parent.glob("checkpoint-*"):
+            for other in _checkpoints_in(newest.parent):
                 if other.name not in (newest.name, f"checkpoint-{state.best_global_step}"):
                     shutil.rmtree(other)
