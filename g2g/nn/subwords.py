@@ -61,12 +61,26 @@ def _piece_ids(
     forms = list(dict.fromkeys(itertools.chain.from_iterable(sentences)))
     if not forms:
         return []
+    pieces_of = _encode(tokenizer, forms)
+    # A unigram vocabulary, such as XLM-R's, also finds "<s>" among its ordinary pieces. It is spelt out.
+    special = set(tokenizer.all_special_ids)
+    if taken := [form for form in forms if _has_special(tokenizer, form, special & {*pieces_of[form]})]:
+        letters = _encode(tokenizer, [" ".join(form) for form in taken])
+        pieces_of |= {form: letters[" ".join(form)] for form in taken}
+    unknown = [_special(tokenizer, "unk", "mask", "eos")]
+    return [[pieces_of[form] or unknown for form in words] for words in sentences]
+
+
+def _has_special(tokenizer: PreTrainedTokenizerBase, form: str, found: set[int]) -> bool:
+    """The unknown token is in order, unless it stands for its own name."""
+    return bool(found) and (found != {tokenizer.unk_token_id} or str(tokenizer.unk_token) in form)
+
+
+def _encode(tokenizer: PreTrainedTokenizerBase, forms: list[str]) -> dict[str, list[int]]:
     # The space marks a word's start for byte-level vocabularies. "[SEP]" in a text stays text.
     spaced = [f" {form}" for form in forms]
     ids = tokenizer(spaced, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
-    unknown = [_special(tokenizer, "unk", "mask", "eos")]
-    pieces_of = {form: own or unknown for form, own in zip(forms, ids, strict=True)}
-    return [[pieces_of[form] for form in words] for words in sentences]
+    return dict(zip(forms, ids, strict=True))
 
 
 def _segment_ends(tokenizer: PreTrainedTokenizerBase) -> tuple[int, int]:
