@@ -24,10 +24,20 @@ def read_config(folder: str, expected_type: str | None = None) -> dict[str, Any]
         raise FileNotFoundError(f"{folder}: no such folder, and not found on the hub") from error
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: {error.msg}") from None
-    if (version := config.get("g2g_format_version")) is None:
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: this file is damaged: {error}") from None
+    if not isinstance(config, dict) or (version := config.get("g2g_format_version")) is None:
         raise InputError(f"{folder}: this model was not saved by g2g")
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: expected a whole number from 1 as g2g_format_version, got {version!r}")
     if version > FORMAT_VERSION:
         raise InputError(f"{folder}: format version {version} needs a newer g2g; this reads {FORMAT_VERSION}")
+    needs = (
+        {"architectures": list, "g2g_relations": dict} if "g2g_relations" in config else {"transformer": dict}
+    )
+    for key, kind in {"model_type": str, **needs}.items():
+        if not config.get(key) or not isinstance(config[key], kind):
+            raise InputError(f"{path}: this file is damaged: its {key} is {config.get(key)!r}")
     if expected_type not in (None, config["model_type"]):
         raise InputError(f"{folder}: expected a {expected_type}, got a {config['model_type']}")
     return config
@@ -42,4 +52,11 @@ def load_whole(model_class: type[Model], folder: str, **options: Any) -> Model:
     for kind in ("missing", "unexpected", "mismatched"):
         if names := sorted(report[f"{kind}_keys"]):
             raise InputError(f"{folder}: {len(names)} weights are {kind}, such as {names[0]}")
+    check_finite(model, folder)
     return model
+
+
+def check_finite(model: PreTrainedModel, folder: str) -> None:
+    for name, weight in model.named_parameters():
+        if not weight.isfinite().all():
+            raise InputError(f"{folder}: its weights are damaged: {name} holds NaN or infinity")
