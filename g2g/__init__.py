@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from g2g import nn, ops
+    from g2g.api import evaluate, read, train, write
     from g2g.errors import InputError
     from g2g.formats.document import Argument, Collocation, Document, Edge, Frame, Sentence, Span, Word
     from g2g.loading import load
@@ -21,9 +22,13 @@ __all__ = [
     "Span",
     "Word",
     "add_relations",
+    "evaluate",
     "load",
     "nn",
     "ops",
+    "read",
+    "train",
+    "write",
 ]
 
 # Imported on first use: torch and transformers each take seconds, and some users need neither.
@@ -31,6 +36,7 @@ _HOMES = {name: "g2g.formats.document" for name in __all__ if name[0].isupper()}
     "InputError": "g2g.errors",
     "add_relations": "g2g.nn.pretrained",
     "load": "g2g.loading",
+    **dict.fromkeys(("evaluate", "read", "train", "write"), "g2g.api"),
 }
 
 

@@ -13,12 +13,14 @@ from g2g.nn.pretrained import add_relations
 
 
 def load(folder_or_hub_id: str | os.PathLike[str]) -> Any:
-    """A task model, or a `transformers` model with relations; on the CPU, in eval mode."""
+    """Opens what this package saved in a folder, or under a name on the hub: a task's model, which has
+    `predict` and `predict_many`, or a `transformers` model with relations. It is on the CPU, in eval mode.
+    """
     folder = os.fspath(folder_or_hub_id)
     config = saving.read_config(folder)
     if "g2g_relations" in config:
         return _load_with_relations(folder, config["architectures"][0])
-    return tasks.model_class(config["model_type"].removeprefix("g2g-")).open(folder)
+    return tasks.get(config["model_type"].removeprefix("g2g-")).model_class().open(folder)
 
 
 def _load_with_relations(folder: str, architecture: str) -> PreTrainedModel:

@@ -102,7 +102,7 @@ def main() -> None:
     plan.apply(model)
     optimizer, mentions = make_optimizer(model, 1e-6, 1e-6, 1e-6), []
 
-    def one_pass(*args: Any, **kwargs: Any) -> refinement.Pass:
+    def one_pass(*args: Any, **kwargs: Any) -> refinement.PassOutput:
         with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
             result = model(*args, **kwargs)
         mentions.append(len(result.graphs[0]))

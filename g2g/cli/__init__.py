@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from g2g.errors import InputError
+
 __all__ = ["main"]
 
 _COMMANDS = {
@@ -34,19 +36,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
         name: commands.add_parser(name, help=text, description=text) for name, text in _COMMANDS.items()
     }
     name = parser.parse_args(arguments[:1]).command
-    module = importlib.import_module(f"g2g.cli.{name}")
-    module.add_arguments(parsers[name])
     try:
-        if hasattr(module, "expand"):
-            arguments = module.expand(arguments)
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"g2g {name}: {message}", file=sys.stderr)
-            return module.run(parser.parse_args(arguments))
+            warnings.showwarning = lambda message, *_, **__: _tell(name, message)
+            module = importlib.import_module(f"g2g.cli.{name}")
+            module.add_arguments(parsers[name])
+            status = module.run(parser.parse_args(arguments))
+        sys.stdout.flush()
+        return status
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritable_output()
         return 141
-    except (ValueError, OSError) as error:
-        print(f"g2g {name}: {' '.join(str(error).splitlines())}", file=sys.stderr)
+    except (InputError, OSError) as error:  # Anything else is a fault of ours, and keeps its traceback.
+        _drop_unwritable_output()
+        _tell(name, error)
         return 1
     except KeyboardInterrupt:
+        _tell(name, "interrupted")
         return 130
+
+
+def _tell(command: str, message: object) -> None:
+    print(f"g2g {command}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try again as it exits, and report the failure a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,6 +10,7 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
+from g2g.cli.options import check_environment
 from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import random_problem
 from g2g.ops import backends, relation_attention
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    check_environment()
     console = Console(markup=False, highlight=False)
     table = Table("back end", "runs on", "details", box=None)
     for name in backends.NAMES:

@@ -2,12 +2,20 @@
 
 import argparse
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
+from g2g.cli import options as shared
+from g2g.flags import Options, flag
 from g2g.formats import files
 from g2g.formats.document import Document, sentences_of
-from g2g.tasks.collocation import matching
-from g2g.tasks.flags import at_least
+from g2g.tasks.collocation import COLLOCATION, matching
+
+
+@dataclass(kw_only=True)
+class _SplitOptions(Options):
+    negatives: float = flag(0.25, "sentences with no collocation, for each that has one", "RATIO")
+    seed: int = flag(0, "of the split")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,27 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("treebank", metavar="FILE", nargs="+", help="CoNLL-U with lemmas and trees")
     add("--out", metavar="DIR", required=True, help="for train, dev and test .conllu, split by collocation")
     add("--functions", metavar="NAME", nargs="+", help="only these lexical functions")
-    add(
-        "--negatives",
-        type=at_least(0.0),
-        default=0.25,
-        metavar="RATIO",
-        help="sentences with no collocation, for each that has one (default: %(default)s)",
-    )
-    add("--seed", type=at_least(0), default=0, metavar="N", help="of the split")
+    shared.add_flags(parser, {"match": _SplitOptions})
 
 
-def run(options: argparse.Namespace) -> int:
-    listed = matching.read_list(files.lines(options.list), options.list, options.functions)
-    sentences = sentences_of(files.read(options.treebank))
-    splits, notes = matching.label_and_split(sentences, listed, options.negatives, options.seed)
-    for name, own in splits.items():
-        files.write([Document(own)], str(Path(options.out, f"{name}.conllu")), task="collocation")
-        notes[f"sentences in {name}.conllu"] = len(own)
-    print(
-        "Automatic labels:",
-        *(f"{count} {what}" for what, count in notes.items()),
-        sep="\n  ",
-        file=sys.stderr,
-    )
+def run(arguments: argparse.Namespace) -> int:
+    options = _SplitOptions.of({"negatives": arguments.negatives, "seed": arguments.seed})
+    listed = matching.read_list(files.lines(arguments.list), arguments.list, arguments.functions)
+    treebank = sentences_of(files.read(arguments.treebank, annotated=True))
+    splits, notes = matching.label_and_split(treebank, listed, options.negatives, options.seed)
+    for name, sentences in splits.items():
+        files.write([Document(sentences)], str(Path(arguments.out, f"{name}.conllu")), COLLOCATION.layouts)
+        notes[f"sentences in {name}.conllu"] = len(sentences)
+    counts = (f"{count} {what}" for what, count in notes.items())
+    print("Automatic labels:", *counts, sep="\n  ", file=sys.stderr)
     return 0

@@ -1,72 +1,108 @@
-"""Flags and start-up that the commands which run a model share."""
+"""Options dataclasses as flags, and the start-up of the commands that run a model."""
 
 import argparse
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from g2g import tasks
 from g2g.errors import InputError
-from g2g.formats import files, layouts
+from g2g.flags import Flag, Options, spelled
+from g2g.formats import files
 from g2g.formats.document import Document
-from g2g.tasks.flags import at_least
+from g2g.tasks.options import PredictionOptions
+
+ByTask = Mapping[str, type[Options]]
 
 
-def add_hardware(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    parser.add_argument(
-        "--precision",
-        choices=("auto", "float32", "bfloat16"),
-        default="auto",
-        help="auto takes bfloat16 where the hardware has it",
-    )
+def add_flags(parser: argparse.ArgumentParser, by_task: ByTask) -> None:
+    """Those of all these tasks. Only a flag that was typed gets a value; see `typed`."""
+    for name, flag in {name: flag for cls in by_task.values() for name, flag in cls.flags().items()}.items():
+        owners, text = owners_of(name, by_task), flag.help
+        if len(owners) < len(by_task):
+            text = f"{', '.join(owners)}: {text}"
+        if flag.default is not False and flag.default not in (None, dataclasses.MISSING):
+            text += f" (default: {' '.join(flag.default) if flag.is_list else flag.default})"
+        parser.add_argument(spelled(name), help=text.replace("%", "%%"), default=None, **_syntax(flag))
+
+
+def _syntax(flag: Flag) -> dict[str, Any]:
+    if flag.kind is bool:
+        return {"action": "store_true" if flag.default is False else argparse.BooleanOptionalAction}
+    return {
+        "type": _converter(flag),
+        "choices": flag.choices or None,
+        "metavar": flag.metavar or {int: "N", float: "RATE"}.get(flag.kind),
+        "nargs": "+" if flag.is_list else None,
+    }
+
+
+def _converter(flag: Flag) -> Callable[[str], Any]:
+    def convert(word: str) -> Any:
+        try:
+            return flag.convert(word)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def owners_of(name: str, by_task: ByTask) -> list[str]:
+    return [task for task, options in by_task.items() if name in options.flags()]
+
+
+def typed(arguments: argparse.Namespace, by_task: ByTask) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in vars(arguments).items()
+        if value is not None and owners_of(name, by_task)
+    }
 
 
 def add_input_format(parser: argparse.ArgumentParser) -> None:
-    text = "in place of a suffix (default for standard input: conllu, or jsonl for graph)"
-    parser.add_argument("--input-format", choices=layouts.SUFFIXES, help=text)
+    text = "in place of a suffix (default for standard input: conllu, if the task has it)"
+    parser.add_argument("--input-format", choices=tasks.suffixes(), help=text)
 
 
 def add_prediction(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--passes", type=at_least(1), metavar="N", help="refine for at most N passes")
     add_input_format(parser)
-    parser.add_argument("--parser", metavar="DIR", help="for a model that reads trees: take this parser's")
-    parser.add_argument(
-        "--find-predicates", action="store_true", help="srl: ignore those that the file marks"
-    )
-    parser.add_argument("--unique-core-roles", action="store_true", help="srl: each at most once in a frame")
-    add_hardware(parser)
+    add_flags(parser, _prediction_options())
 
 
-def start_libraries(options: argparse.Namespace) -> None:
-    """Resolves --device, and keeps the libraries' own reports off the terminal."""
-    import torch  # Commands that run no model are spared these imports.
-    from transformers.utils import logging
-
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    if options.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda: torch sees no GPU")
-    options.device = torch.device("cuda" if options.device != "cpu" and torch.cuda.is_available() else "cpu")
+def _prediction_options() -> ByTask:
+    return {task.name: task.prediction_options for task in tasks.every()}
 
 
-def open_model(options: argparse.Namespace) -> Any:
+def check_environment() -> None:
+    """The kernels' own error for a wrong variable would look like a fault of ours."""
+    from g2g_kernels import cpu
+
+    try:
+        cpu.describe()
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def open_model(arguments: argparse.Namespace) -> tuple[Any, PredictionOptions]:
+    from transformers.utils import logging  # Commands that run no model are spared these imports.
+
     from g2g.loading import load
 
-    start_libraries(options)
-    model = load(options.model)
+    check_environment()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    model, by_task = load(arguments.model), _prediction_options()
     if not hasattr(model, "predict_many"):
-        raise InputError(f"{options.model}: this is an encoder with relations, and has no task to predict")
-    if options.parser:
-        if getattr(model.config, "start", "empty") == "empty":
-            raise InputError(f"--parser: {options.model} was trained without trees as input")
-        model.use_parser(options.parser)
-    for name in ("find_predicates", "unique_core_roles"):
-        if getattr(options, name):
-            if model.task != "srl":
-                raise InputError(f"--{name.replace('_', '-')} is for srl, and this is a {model.task} model")
-            setattr(model.config, name, True)
-    return model.to(options.device)
+        raise InputError(f"{arguments.model}: this is an encoder with relations, and has no task to predict")
+    given = typed(arguments, by_task)
+    for name in given:
+        if model.task not in (owners := owners_of(name, by_task)):
+            raise InputError(f"{spelled(name)} is for {', '.join(owners)}, and this is a {model.task} model")
+    options = tasks.get(model.task).prediction_options.of(given)
+    options.apply(model)
+    return model, options
 
 
-def predictions(model: Any, options: argparse.Namespace) -> Iterator[Document]:
-    documents = files.read([options.file], options.input_format, model.task)
+def predictions(model: Any, options: PredictionOptions, arguments: argparse.Namespace) -> Iterator[Document]:
+    documents = files.read([arguments.file], tasks.get(model.task).layouts, arguments.input_format)
     return model.predict_many(documents, passes=options.passes, precision=options.precision)

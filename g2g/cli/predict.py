@@ -2,6 +2,7 @@
 
 import argparse
 
+from g2g import tasks
 from g2g.cli import options as shared
 from g2g.formats import files
 
@@ -17,10 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_prediction(parser)
 
 
-def run(options: argparse.Namespace) -> int:
-    model = shared.open_model(options)
-    stream_format = files.output_format(options.file, options.input_format, model.task)
-    files.write(
-        shared.predictions(model, options), options.output, model.output_format(stream_format), model.task
-    )
+def run(arguments: argparse.Namespace) -> int:
+    model, options = shared.open_model(arguments)
+    layouts = tasks.get(model.task).layouts
+    stream_format = model.output_format(files.output_format(arguments.file, layouts, arguments.input_format))
+    files.write(shared.predictions(model, options, arguments), arguments.output, layouts, stream_format)
     return 0

@@ -14,19 +14,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a file, a folder of them, or - for standard input")
     parser.add_argument("-o", "--output", metavar="PAGE.html", default=files.STREAM)
     parser.add_argument("--model", metavar="DIR", help="draw this model's predictions and their refinement")
-    parser.add_argument("--task", choices=tasks.NAMES, help="whose annotation to draw (default: by the file)")
+    parser.add_argument("--task", choices=tasks.TABLE, help="whose annotation to draw (default: by the file)")
     shared.add_prediction(parser)
 
 
-def run(options: argparse.Namespace) -> int:
-    if options.output != files.STREAM and Path(options.output).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{options.output}: expected a name that ends in .html")
-    if options.model:
-        model = shared.open_model(options)
-        task, documents = model.task, shared.predictions(model, options)
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.output != files.STREAM and Path(arguments.output).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{arguments.output}: expected a name that ends in .html")
+    if arguments.model:
+        model, options = shared.open_model(arguments)
+        task, documents = tasks.get(model.task), shared.predictions(model, options, arguments)
     else:
-        task = options.task or files.guess_task(options.file)
-        documents = files.read([options.file], options.input_format, task)
-    with files.replacing(options.output) as file:
-        file.writelines(page.write(documents, Path(options.file).name, task))
+        task = tasks.get(arguments.task) if arguments.task else tasks.guess(arguments.file)
+        documents = files.read([arguments.file], task.layouts, arguments.input_format)
+    with files.replacing(arguments.output) as file:
+        file.writelines(page.write(documents, Path(arguments.file).name, task.view))
     return 0

@@ -1,11 +1,10 @@
 """Collocations as tags in CoNLL-U's MISC, such as `Collocation=B-Magn_base` and `I-Magn_collocate`."""
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from g2g.formats import conllu
-from g2g.formats.document import Collocation, Document, Sentence, Span, error_at, nonempty_sentences, span_of
+from g2g.formats.document import Collocation, Document, Sentence, Span, error_at, span_of
 
 FIELD, OUTSIDE, ROLES = "Collocation=", "O", ("base", "collocate")
 _TAG = re.compile(r"([BI])-(.+)_(base|collocate)")
@@ -14,9 +13,7 @@ _TAG = re.compile(r"([BI])-(.+)_(base|collocate)")
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
     for document in conllu.read(lines, file):
         (sentence,) = document.sentences
-        assert sentence._source is not None
-        own = (sentence._source.lines[place] for place, _ in sentence._source.word_lines)
-        tags = [",".join(conllu.misc_values(line, FIELD)) or OUTSIDE for line in own]
+        tags = [",".join(conllu.misc_values(line, FIELD)) or OUTSIDE for line in sentence.source.word_lines]
         sentence.collocations = from_tags(sentence, tags)
         yield document
 
@@ -64,12 +61,10 @@ def tags_of(sentence: Sentence) -> list[str]:
 
 
 def write(documents: Iterable[Document]) -> Iterator[str]:
-    numbers = itertools.count(1)
-    for document in documents:
-        for sentence in nonempty_sentences([document]):
-            lines, tags = conllu.lines_of(sentence, document.text, next(numbers)), iter(tags_of(sentence))
-            for place, line in enumerate(lines):
-                if conllu.is_word(line):
-                    tag = next(tags)
-                    lines[place] = conllu.with_misc(line, (FIELD,), [] if tag == OUTSIDE else [FIELD + tag])
-            yield "\n".join(lines) + "\n\n"
+    for sentence, lines in conllu.sentence_lines(documents):
+        tags = iter(tags_of(sentence))
+        for place, line in enumerate(lines):
+            if conllu.is_word(line):
+                tag = next(tags)
+                lines[place] = conllu.with_misc(line, (FIELD,), [] if tag == OUTSIDE else [FIELD + tag])
+        yield "\n".join(lines) + "\n\n"

@@ -1,12 +1,11 @@
 """What the layouts with a line for each word share."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from g2g.errors import InputError
-from g2g.formats.document import Sentence, error_at
-
-Line = tuple[int, str]  # its number in the file, and its text
+from g2g.formats.document import Sentence, Word, error_at
+from g2g.formats.source import Line, Multiword, Source
 
 
 def numbered(lines: Iterable[str]) -> Iterator[Line]:
@@ -27,11 +26,24 @@ def blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
         yield block
 
 
+def sentence_from(
+    words: list[Word],
+    file: str,
+    layout: str,
+    block: list[Line],
+    places: list[int],
+    multiwords: Sequence[Multiword] = (),
+) -> Sentence:
+    """A sentence that keeps `block`, the lines that it was read from. `places` index those of its words."""
+    forms = [word.form for word in words]
+    return Sentence(words, source=Source(file, layout, block, places, forms, multiwords))
+
+
 def split(line: str) -> list[str]:
     """At tabs, or at runs of spaces in a line that has none."""
-    return (
-        [cell.strip(" ") for cell in line.split("\t")] if "\t" in line else [*filter(None, line.split(" "))]
-    )
+    if "\t" in line:
+        return [cell.strip(" ") for cell in line.split("\t")]
+    return [cell for cell in line.split(" ") if cell]
 
 
 def table(block: list[Line], file: str) -> list[list[str]]:

@@ -1,15 +1,18 @@
-"""CoNLL-U, streamed and lossless: a sentence keeps its lines, and writing changes only HEAD and DEPREL."""
+"""CoNLL-U, streamed and lossless: a sentence keeps its lines, and writing changes only what a `Word` has."""
 
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 
 from g2g.errors import InputError
-from g2g.formats.columns import Line, blocks, form_of, numbered
-from g2g.formats.document import Document, Multiword, Sentence, Source, Word, nonempty_sentences
+from g2g.formats.columns import blocks, form_of, numbered, sentence_from
+from g2g.formats.document import Document, Sentence, Word, error_at, nonempty_sentences
+from g2g.formats.source import Line, Multiword
 
+LAYOUT = "conllu"
+NEWDOC = re.compile(r"#\s*newdoc(?:\s+id\s*=\s*(.*))?")
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
-_HEAD, _DEPREL, _MISC = 6, 7, 9
+_LEMMA, _UPOS, _HEAD, _DEPREL, _MISC = 2, 3, 6, 7, 9
 _RANGE_OR_EMPTY_NODE = re.compile(r"([0-9]+)([-.])([0-9]+)")
 
 
@@ -19,8 +22,7 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
 
 
 def parse(block: list[Line], file: str) -> Sentence:
-    words: list[Word] = []
-    source = Source(file, [line for _, line in block], [])
+    words, places, multiwords = list[Word](), list[int](), list[Multiword]()
     in_comments, range_line = True, 0
     for index, (number, line) in enumerate(block):
         try:
@@ -31,25 +33,26 @@ def parse(block: list[Line], file: str) -> Sentence:
             in_comments, columns = False, _split(line)
             if columns[0] == str(len(words) + 1):
                 words.append(_word(columns))
-                source.word_lines.append((index, number))
-            elif multiword := _multiword(columns, len(words), source.multiwords):
-                source.multiwords.append(multiword)
+                places.append(index)
+            elif multiword := _multiword(columns, len(words), multiwords):
+                multiwords.append(multiword)
                 range_line = number
         except ValueError as error:
             raise InputError(f"{file}:{number}: {error}") from None
-    if source.multiwords and source.multiwords[-1].stop > len(words):
+    if multiwords and multiwords[-1].stop > len(words):
         raise InputError(f"{file}:{range_line}: this multiword token lacks word {len(words) + 1}")
     if not words:
         raise InputError(f"{file}:{block[0][0]}: this sentence has no words")
-    check_heads(words, source)
-    return Sentence(words, _source=source)
+    sentence = sentence_from(words, file, LAYOUT, block, places, multiwords)
+    check_heads(sentence)
+    return sentence
 
 
-def check_heads(words: list[Word], source: Source) -> None:
-    for word, (_, number) in zip(words, source.word_lines, strict=True):
-        if (word.head or 0) > len(words):
-            raise InputError(
-                f"{source.file}:{number}: expected a HEAD from 0 to {len(words)}, got {word.head}"
+def check_heads(sentence: Sentence) -> None:
+    for index, word in enumerate(sentence.words):
+        if (word.head or 0) > len(sentence.words):
+            raise error_at(
+                sentence, index, f"expected a HEAD from 0 to {len(sentence.words)}, got {word.head}"
             )
 
 
@@ -67,7 +70,8 @@ def _split(line: str) -> list[str]:
 
 
 def _word(columns: list[str]) -> Word:
-    lemma, upos, head, deprel = (None if columns[i] == "_" else columns[i] for i in (2, 3, _HEAD, _DEPREL))
+    cells = (columns[at] for at in (_LEMMA, _UPOS, _HEAD, _DEPREL))
+    lemma, upos, head, deprel = (None if cell == "_" else cell for cell in cells)
     if head is not None and not head.isdecimal():
         raise InputError(f"expected a number or _ as HEAD, got {head!r}")
     return Word(columns[1], head=None if head is None else int(head), deprel=deprel, upos=upos, lemma=lemma)
@@ -87,16 +91,23 @@ def _multiword(columns: list[str], words_so_far: int, earlier: list[Multiword]) 
 
 def write(documents: Iterable[Document]) -> Iterator[str]:
     """The text of each sentence, with its closing blank line."""
+    return ("\n".join(lines) + "\n\n" for _, lines in sentence_lines(documents))
+
+
+def sentence_lines(documents: Iterable[Document]) -> Iterator[tuple[Sentence, list[str]]]:
+    """Each sentence that has words, with its lines. The first of a named document gives that name."""
     numbers = itertools.count(1)
     for document in documents:
-        for sentence in nonempty_sentences([document]):
-            yield "\n".join(lines_of(sentence, document.text, next(numbers))) + "\n\n"
+        for index, sentence in enumerate(nonempty_sentences([document])):
+            lines = lines_of(sentence, document.text, next(numbers))
+            if index == 0 and document.name and not any(map(NEWDOC.fullmatch, lines)):
+                lines.insert(0, f"# newdoc id = {' '.join(document.name.splitlines())}")
+            yield sentence, lines
 
 
 def lines_of(sentence: Sentence, text: str | None, number: int) -> list[str]:
-    source = sentence._source
-    if source and source.layout == "conllu":
-        return _updated_lines(sentence, source)
+    if source := sentence.kept(LAYOUT):
+        return source.rewritten(map(_updated, source.word_lines, sentence.words))
     return _new_lines(sentence, text, number)
 
 
@@ -117,34 +128,21 @@ def with_misc(line: str, removed: tuple[str, ...], added: list[str]) -> str:
     return "\t".join(columns)
 
 
-def _arc(word: Word) -> list[str]:
-    return ["_" if word.head is None else str(word.head), word.deprel or "_"]
-
-
-def _updated_lines(sentence: Sentence, source: Source) -> list[str]:
-    lines = list(source.lines)
-    for word, (index, _) in zip(sentence.words, source.word_lines, strict=True):
-        columns = lines[index].split("\t")
-        columns[_HEAD : _DEPREL + 1] = _arc(word)
-        lines[index] = "\t".join(columns)
-    return lines
+def _updated(line: str, word: Word) -> str:
+    columns = line.split("\t")
+    for at, value in ((_LEMMA, word.lemma), (_UPOS, word.upos), (_HEAD, word.head), (_DEPREL, word.deprel)):
+        columns[at] = "_" if value in (None, "") else str(value)
+    return "\t".join(columns)
 
 
 def _new_lines(sentence: Sentence, text: str | None, count: int) -> list[str]:
     words, lines, shown = sentence.words, [], ""
     for number, word in enumerate(words, 1):
         is_joined = text is not None and number < len(words) and words[number].start == word.end
-        misc = ["SpaceAfter=No"] * is_joined + [f"TokenRange={word.start}:{word.end}"] * (text is not None)
-        columns = [
-            str(number),
-            form_of(sentence, number - 1),
-            word.lemma or "_",
-            word.upos or "_",
-            "_",
-            "_",
-            *_arc(word),
-            "_",
-        ]
-        lines.append("\t".join([*columns, "|".join(misc) or "_"]))
-        shown += word.form + " " * (not is_joined)
+        misc = ["SpaceAfter=No"] if is_joined else []
+        if text is not None:
+            misc.append(f"TokenRange={word.start}:{word.end}")
+        columns = [str(number), form_of(sentence, number - 1), *["_"] * 7, "|".join(misc) or "_"]
+        lines.append(_updated("\t".join(columns), word))
+        shown += word.form if is_joined else f"{word.form} "
     return [f"# sent_id = {count}", f"# text = {shown.rstrip(' ')}", *lines]

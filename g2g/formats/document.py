@@ -5,14 +5,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from g2g.errors import InputError
+from g2g.formats.source import Source
 
 
 @dataclass(slots=True)
 class Word:
+    """`start` and `end` are its characters in the document's text, half-open. `head`, `deprel`, `upos` and
+    `lemma` are as in CoNLL-U, where words count from 1 and 0 is the root. What is not known is None.
+    """
+
     form: str
-    start: int | None = None  # characters in the document's text, half-open; None if it has no text
+    start: int | None = None
     end: int | None = None
-    head: int | None = None  # as in CoNLL-U: words count from 1, and 0 is the root
+    head: int | None = None
     deprel: str | None = None
     upos: str | None = None
     lemma: str | None = None
@@ -20,34 +25,48 @@ class Word:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    words: range  # from 0: of the document's words in a cluster, and of the sentence's elsewhere
+    """`words` count from 0: through the document in a cluster, and through the sentence elsewhere.
+    `text` is what they say, and `start` and `end` are characters, as for a `Word`.
+    """
+
+    words: range
     text: str
-    start: int | None = None  # characters, as for a word
+    start: int | None = None
     end: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Argument(Span):
+    """A `Span` with its semantic `role`, such as "ARG0"."""
+
     role: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    head: int  # the predicate's word, from 0
-    predicate: Span  # with its particle, if the file has one
-    sense: str | None = None  # such as "come.03"
+    """A predicate and its `arguments`. `head` is its word, from 0; `predicate` also covers its particle, if
+    the file has one; `sense` is such as "come.03".
+    """
+
+    head: int
+    predicate: Span
+    sense: str | None = None
     arguments: tuple[Argument, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Collocation:
-    function: str  # such as "Magn"
-    base: Span | None  # A model may find one of the two alone.
+    """A lexical `function`, such as "Magn", with its `base` and `collocate`. A model may find only one."""
+
+    function: str
+    base: Span | None
     collocate: Span | None
 
 
 class Edge(NamedTuple):
-    source: int  # the query side; words count from 0, and extra nodes follow them
+    """From `source`, the query side, to `target`. Words count from 0, and extra nodes follow them."""
+
+    source: int
     target: int
     label: str | int
 
@@ -63,52 +82,58 @@ class Tree:
         return [index for index, arcs in enumerate(fields) if arcs[:2] != arcs[2:]]
 
 
-class Multiword(NamedTuple):
-    """One token of the text that stands for the words [start, stop)."""
-
-    start: int
-    stop: int
-    form: str
-
-
-@dataclass(frozen=True)
-class Source:
-    """A sentence as its file had it, so that writing it back loses nothing and errors can point at it."""
-
-    file: str
-    lines: list[str]
-    word_lines: list[tuple[int, int]]  # for each word: its index in `lines`, and its line number in the file
-    multiwords: list[Multiword] = field(default_factory=list)
-    layout: str = "conllu"  # Only this layout's writer can use the lines.
-
-
 @dataclass
 class Sentence:
+    """`words`, and the annotation that stays within a sentence.
+
+    `frames` has its predicates, or is None if they are not known. A graph has `nodes` beyond its words,
+    reads `input_edges` and predicts `edges`. `history` has the tree or edges after each pass of a model,
+    following the tree that it started from, if any. `source` keeps the lines of its file.
+    """
+
     words: list[Word]
-    history: list[Any] = field(
-        default_factory=list, repr=False
-    )  # a start, if any, and each pass's tree or edges
-    frames: list[Frame] | None = None  # None if it is not known which words are predicates
+    history: list[Any] = field(default_factory=list, repr=False)
+    frames: list[Frame] | None = None
     collocations: list[Collocation] = field(default_factory=list)
-    nodes: list[str] = field(default_factory=list)  # of a graph, beyond its words
+    nodes: list[str] = field(default_factory=list)
     input_edges: list[Edge] = field(default_factory=list)
     edges: list[Edge] | None = None
-    _source: Source | None = field(default=None, repr=False, compare=False)
+    source: Source = field(default=Source(), repr=False, compare=False)
+
+    @property
+    def forms(self) -> list[str]:
+        return [word.form for word in self.words]
+
+    def kept(self, layout: str) -> Source | None:
+        """The source, if its lines are in `layout` and still have this sentence's words."""
+        return self.source if self.source.layout == layout and self.source.forms == self.forms else None
 
 
 @dataclass
 class Document:
+    """What every task reads and annotates: `sentences`, the raw `text` if there is one, and a `name`.
+
+    `clusters` has each entity's mentions, and `history` the clusters after each pass of a model.
+    `paragraphs` lists the sentences that begin one, if that is known.
+    """
+
     sentences: list[Sentence]
     text: str | None = None
-    clusters: list[list[Span]] = field(default_factory=list)  # each entity's mentions
+    clusters: list[list[Span]] = field(default_factory=list)
     name: str | None = None
-    history: list[list[list[Span]]] = field(default_factory=list, repr=False)  # the clusters after each pass
+    history: list[list[list[Span]]] = field(default_factory=list, repr=False)
     _record: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # as JSON Lines had it
-    paragraphs: list[int] = field(default_factory=list, repr=False)  # the sentences that begin one, if known
+    paragraphs: list[int] = field(default_factory=list, repr=False)
 
     @property
     def words(self) -> list[Word]:
+        """Of all sentences, as the spans of `clusters` number them."""
         return [word for sentence in self.sentences for word in sentence.words]
+
+    def _repr_html_(self) -> str:
+        from g2g.tasks import draw  # The tasks own the views, and import this module.
+
+        return draw(self)
 
 
 def span_of(words: Sequence[Word], first: int, stop: int, text: str | None = None) -> Span:
@@ -131,24 +156,24 @@ def nonempty_sentences(documents: Iterable[Document]) -> list[Sentence]:
 
 
 def copy_document(document: Document) -> Document:
-    def copy_word(w: Word) -> Word:
-        return Word(w.form, w.start, w.end, w.head, w.deprel, w.upos, w.lemma)
+    """A copy that can be annotated without changing the original."""
 
-    def copy_sentence(sentence: Sentence) -> Sentence:
-        lists: dict[str, Any] = {
-            name: [*value] for name, value in vars(sentence).items() if isinstance(value, list)
-        }
-        lists["words"] = [copy_word(word) for word in sentence.words]
-        return replace(sentence, **lists)
+    def with_new_lists(value: Any) -> Any:
+        lists = {name: [*items] for name, items in vars(value).items() if isinstance(items, list)}
+        return replace(value, **lists)
 
-    sentences = [copy_sentence(sentence) for sentence in document.sentences]
-    clusters = [[*cluster] for cluster in document.clusters]
-    history, paragraphs = [*document.history], [*document.paragraphs]
-    return replace(document, sentences=sentences, clusters=clusters, history=history, paragraphs=paragraphs)
+    copy = with_new_lists(document)
+    copy.clusters = [[*cluster] for cluster in document.clusters]
+    copy.sentences = [with_new_lists(sentence) for sentence in document.sentences]
+    for sentence in copy.sentences:
+        sentence.words = [
+            Word(w.form, w.start, w.end, w.head, w.deprel, w.upos, w.lemma) for w in sentence.words
+        ]
+    return copy
 
 
 def error_at(sentence: Sentence, word: int, cause: str) -> InputError:
-    if source := sentence._source:
-        return InputError(f"{source.file}:{source.word_lines[word][1]}: {cause}")
-    opening = " ".join(each.form for each in sentence.words[:6])
+    if sentence.source.file:
+        return InputError(f"{sentence.source.location(word)}: {cause}")
+    opening = " ".join(sentence.forms[:6])
     return InputError(f"word {word + 1} of the sentence that begins {opening!r}: {cause}")

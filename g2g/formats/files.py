@@ -3,54 +3,80 @@
 import itertools
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Protocol
 
 from g2g.errors import InputError
-from g2g.formats import layouts
+from g2g.formats import conllu, text
 from g2g.formats.document import Document
 from g2g.formats.output import STREAM, replacing
 
-_LINES_TO_GUESS_BY = 2000
+
+class Layout(Protocol):
+    """How a task's annotation stands in one kind of file. A module with these two functions is one."""
+
+    def read(self, lines: Iterable[str], file: str) -> Iterator[Document]: ...
+
+    def write(self, documents: Iterable[Document]) -> Iterator[str]: ...
 
 
-def read(paths: Iterable[str], given_format: str | None = None, task: str = "parser") -> Iterator[Document]:
-    """A missing file or unknown format is an error at once. The files' contents are read lazily."""
-    known = layouts.readers(task)
-    files = [file for path in paths for file in _expand(path, known)]
-    readers = [known[_format_of(file, known, given_format)] for file in files]
-    return (
-        document
-        for file, reader in zip(files, readers, strict=True)
-        for document in reader(lines(file), _name(file))
-    )
+Layouts = Mapping[str, Layout]  # by suffix; the first is the one for the annotation of raw text
+TREEBANK: Layouts = {"conllu": conllu, "conll": conllu}
+RAW_TEXT = "txt"
+_ALIASES = {"jsonlines": "jsonl", "key": "conll", "response": "conll"}
+
+
+def read(
+    paths: Iterable[str],
+    layouts: Layouts = TREEBANK,
+    given_format: str | None = None,
+    annotated: bool = False,
+) -> Iterator[Document]:
+    """A missing file or unknown format is an error at once. The files' contents are read lazily.
+
+    Where files must be `annotated`, raw text is refused, and skipped with a warning in a folder.
+    """
+    known = [*layouts, RAW_TEXT]
+    in_folders = layouts if annotated and given_format is None else known
+    formats = [
+        (file, _format_of(file, known, given_format)) for path in paths for file in _expand(path, in_folders)
+    ]
+    for file, suffix in formats:
+        if annotated and suffix == RAW_TEXT:
+            raise InputError(f"{_name(file)}: raw text has no annotation; expected {_listed(layouts)}")
+    return itertools.chain.from_iterable(_read_file(file, suffix, layouts) for file, suffix in formats)
+
+
+def _read_file(file: str, suffix: str, layouts: Layouts) -> Iterator[Document]:
+    if suffix != RAW_TEXT:
+        yield from layouts[suffix].read(lines(file), _name(file))
+        return
+    for document in text.read(lines(file), _name(file)):
+        if file != STREAM:  # A name need not be UTF-8, as the output must.
+            document.name = Path(file).stem.encode(errors="replace").decode()
+        yield document
 
 
 def write(
-    documents: Iterable[Document], path: str, stream_format: str | None = None, task: str = "parser"
+    documents: Iterable[Document], path: str, layouts: Layouts = TREEBANK, stream_format: str | None = None
 ) -> None:
-    known = layouts.writers(task)
-    writer = known[_format_of(path, known, stream_format if path == STREAM else None)]
+    layout = layouts[_format_of(path, layouts, stream_format if path == STREAM else None)]
     with replacing(path) as file:
-        file.writelines(writer(documents))
+        file.writelines(layout.write(documents))
 
 
-def output_format(path: str, given_format: str | None, task: str) -> str:
-    """For the annotation of `path`: its own format, or the task's first if that cannot be written."""
-    readers, writers = layouts.readers(task), layouts.writers(task)
-    own = _format_of(_expand(path, readers)[0], readers, given_format)
-    return own if own in writers else next(iter(writers))
+def output_format(path: str, layouts: Layouts, given_format: str | None) -> str:
+    """For the annotation of `path`: its own format, or the first layout for raw text."""
+    known = [*layouts, RAW_TEXT]
+    suffix = _format_of(_expand(path, known)[0], known, given_format)
+    return next(iter(layouts)) if suffix == RAW_TEXT else suffix
 
 
-def guess_task(path: str) -> str:
-    """Whose annotation the file holds. A pipe can be read only once, and is taken for a treebank."""
-    files = [Path(path)] if not Path(path).is_dir() else _visible_files(path)
-    first = next((file for file in files if file.is_file() and _suffix(file) in layouts.SUFFIXES), None)
-    if path == STREAM or first is None:
-        return "parser"
-    return layouts.guess_task(
-        _suffix(first), "".join(itertools.islice(lines(str(first)), _LINES_TO_GUESS_BY))
-    )
+def first_file(path: str, suffixes: Collection[str]) -> Path | None:
+    """The file itself, or the first in a folder, if it has one of these suffixes. A pipe is none."""
+    files = _visible_files(path) if Path(path).is_dir() else [Path(path)]
+    return next((file for file in files if file.is_file() and suffix_of(file) in suffixes), None)
 
 
 def _visible_files(folder: str) -> list[Path]:
@@ -63,16 +89,17 @@ def _expand(path: str, known: Collection[str]) -> list[str]:
     if not Path(path).exists():
         raise FileNotFoundError(f"{path}: no such file or folder")
     files = _visible_files(path)
-    if skipped := [file.name for file in files if _suffix(file) not in known]:
-        warnings.warn(f"{path}: skipping files of no known format: {', '.join(skipped)}", stacklevel=1)
+    skipped = [file.name for file in files if suffix_of(file) not in known]
     if len(skipped) == len(files):
         raise InputError(f"{path}: expected a folder with {_listed(known)} files, and it has none")
+    if skipped:
+        warnings.warn(f"{path}: skipping what is not {_listed(known)}: {', '.join(skipped)}", stacklevel=1)
     return [str(file) for file in files if file.name not in skipped]
 
 
-def _suffix(path: str | Path) -> str:
+def suffix_of(path: str | Path) -> str:
     suffix = Path(path).suffix.lower().removeprefix(".")
-    return "conll" if suffix.endswith("_conll") else layouts.ALIASES.get(suffix, suffix)
+    return "conll" if suffix.endswith("_conll") else _ALIASES.get(suffix, suffix)
 
 
 def _listed(formats: Iterable[str]) -> str:
@@ -84,9 +111,9 @@ def _format_of(path: str, known: Collection[str], given: str | None) -> str:
         raise InputError(f"--input-format: expected {' or '.join(known)} for this task, got {given}")
     if given is not None or path == STREAM:
         return given or ("conllu" if "conllu" in known else next(iter(known)))
-    if _suffix(path) not in known:
+    if suffix_of(path) not in known:
         raise InputError(f"{path}: expected a name that ends in {_listed(known)}, which gives its format")
-    return _suffix(path)
+    return suffix_of(path)
 
 
 def _name(path: str) -> str:

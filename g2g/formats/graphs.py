@@ -40,7 +40,8 @@ def edges_of(value: Any, name: str, size: int) -> list[Edge]:
 def write(documents: Iterable[Document]) -> Iterator[str]:
     """A line for each sentence. Other keys stay."""
     for document in documents:
-        for each in document.sentences:
-            optional = {"nodes": each.nodes, "input_edges": each.input_edges}
-            own = {"tokens": [word.form for word in each.words]} | {k: v for k, v in optional.items() if v}
-            yield records.dump(document._record | own | ({} if each.edges is None else {"edges": each.edges}))
+        named = {"doc_key": document.name} if document.name else {}
+        for sentence in document.sentences:
+            record = named | document._record | {"tokens": sentence.forms}
+            record |= {key: value for key in ("nodes", "input_edges") if (value := getattr(sentence, key))}
+            yield records.dump(record if sentence.edges is None else record | {"edges": sentence.edges})

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from g2g.errors import InputError
-from g2g.formats.document import Document, Sentence, Source, Word
+from g2g.formats.document import Document, Sentence, Word
+from g2g.formats.source import Source
 
 
 def read(lines: Iterable[str], file: str, parse: Callable[[dict[str, Any]], Document]) -> Iterator[Document]:
@@ -21,13 +22,15 @@ def read(lines: Iterable[str], file: str, parse: Callable[[dict[str, Any]], Docu
         except json.JSONDecodeError as error:
             cause = f"expected a JSON object on each line: {error.msg} at column {error.colno}"
             raise InputError(f"{file}:{number}: {cause}") from None
+        except RecursionError:
+            raise InputError(f"{file}:{number}: this JSON is nested too deeply") from None
         except UnicodeEncodeError:
             raise InputError(f"{file}:{number}: a string has half of a surrogate pair") from None
         except ValueError as error:
             raise InputError(f"{file}:{number}: {error}") from None
         document._record = record
         for each in document.sentences:
-            each._source = Source(file, [], [(0, number)] * max(1, len(each.words)), layout="jsonl")
+            each.source = Source(file, "jsonl", [(number, "")])
         yield document
 
 

@@ -52,7 +52,7 @@ def _without_spaces(form: str) -> str:
 def _place(sentences: Sequence[Sentence]) -> tuple[str, list[Placed]]:
     tokens, placed, end = [], [], 0
     for sentence in sentences:
-        multiwords = {each.start: each for each in sentence._source.multiwords} if sentence._source else {}
+        multiwords = {token.start: token for token in sentence.source.multiwords}
         start, stop, multiword = 0, 0, None
         for position, word in enumerate(sentence.words):
             if position >= stop:

@@ -34,7 +34,7 @@ def paired_documents(
     for number, (key, own) in enumerate(zip(gold, predicted, strict=True), 1):
         forms = [[word.form for word in side.words] for side in (key, own)]
         # Scorers' own test files fill the word column freely, so under one name only the count must agree.
-        layouts = {each._source and each._source.layout for each in (*key.sentences, *own.sentences)}
+        layouts = {sentence.source.layout for sentence in (*key.sentences, *own.sentences)}
         is_named = key.name == own.name and layouts == {conll2012.LAYOUT}
         if len(forms[0]) != len(forms[1]) or not (is_named or forms[0] == forms[1]):
             at, (expected, found) = next(
@@ -54,6 +54,6 @@ def paired_sentences(
     for key, own in itertools.zip_longest(*sides):
         if own is None:
             raise error_at(key, 0, "the other file ends before this sentence")
-        if key is None or [word.form for word in own.words] != [word.form for word in key.words]:
+        if key is None or own.forms != key.forms:
             raise error_at(own, 0, "this sentence's words are not those of the gold sentence in its place")
         yield key, own

@@ -27,7 +27,9 @@ def counts_senses(gold: Sequence[Document]) -> bool:
 
 
 def _has_spans(sentence: Sentence) -> bool:
-    return sentence._source is not None and sentence._source.layout == brackets.LAYOUT
+    if sentence.source.file:
+        return sentence.source.layout == brackets.LAYOUT
+    return any(len(argument.words) > 1 for frame in sentence.frames or () for argument in frame.arguments)
 
 
 def _facts(sentence: Sentence, as_spans: bool, senses: bool) -> set[object]:

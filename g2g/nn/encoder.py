@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.nn import blocks, positions
 from g2g.nn.pretrained import add_relations
 from g2g.nn.subwords import Row
@@ -32,7 +33,10 @@ class GraphEncoder(nn.Module):
         if getattr(transformer, "pooler", None) is not None:
             transformer.pooler = None  # Unused weights would stall training on several processes.
         transformer.config.use_cache = False
-        self.transformer = add_relations(transformer, num_relations, terms, **table_options)
+        try:
+            self.transformer = add_relations(transformer, num_relations, terms, **table_options)
+        except (TypeError, ValueError) as refusal:
+            raise InputError(f"--encoder: {refusal}") from refusal
         blocks.run_in_blocks(transformer)
         self.width: int = transformer.config.hidden_size
         rows = positions.position_range(transformer)
@@ -62,9 +66,8 @@ class GraphEncoder(nn.Module):
     def recompute_layers(self) -> None:
         """Keeps only each layer's input for backward."""
         self.recomputes = True
-        renamed = getattr(
-            self.transformer, "activation_checkpointing_enable", None
-        )  # since transformers 5.27
+        # transformers 5.27 renamed the method.
+        renamed = getattr(self.transformer, "activation_checkpointing_enable", None)
         (renamed or self.transformer.gradient_checkpointing_enable)()
 
     def pretrained_parameters(self) -> list[nn.Parameter]:

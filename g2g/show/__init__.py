@@ -1,1 +1,1 @@
-"""Annotation as self-contained HTML pages, with no scripts."""
+"""Annotation as self-contained HTML pages."""

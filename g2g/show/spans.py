@@ -2,11 +2,12 @@
 
 import html
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from g2g.formats.document import Document, Sentence, Word
+from g2g.formats.document import Sentence, Word
+from g2g.show.page import by_sentence
 
 _GOLDEN_ANGLE = 137.5  # Neighbouring numbers get hues that are far apart.
 
@@ -17,23 +18,7 @@ class Mark(NamedTuple):
     colour: int | None
 
 
-def clusters(document: Document) -> str:
-    """A cluster's mentions share a number and a colour. A singleton has neither."""
-    entities = [cluster for cluster in document.clusters if len(cluster) > 1]
-    marks = [
-        Mark(span.words, str(number), number) for number, each in enumerate(entities, 1) for span in each
-    ]
-    marks += [Mark(each[0].words, "", None) for each in document.clusters if len(each) == 1]
-    items = []
-    for cluster in entities:
-        names = Counter(" ".join(span.text.split()) for span in cluster).most_common()
-        items.append(f"<li>{html.escape(', '.join(name + f' ({n})' * (n > 1) for name, n in names))}</li>")
-    summary = f"<summary>Entities with several mentions: {len(entities)}</summary>"
-    text = "".join(f'<p dir="auto">{line}</p>' for line in _marked(document.sentences, marks, document.text))
-    return f"<details>{summary}<ol>{''.join(items)}</ol></details>{text}"
-
-
-def frames(sentence: Sentence) -> str:
+def _frames(sentence: Sentence) -> str:
     lines = []
     for frame in sentence.frames or ():
         marks = [Mark(frame.predicate.words, "V", None), *(_named(x.words, x.role) for x in frame.arguments)]
@@ -41,7 +26,7 @@ def frames(sentence: Sentence) -> str:
     return "".join(lines)
 
 
-def collocations(sentence: Sentence) -> str:
+def _collocations(sentence: Sentence) -> str:
     lines = []
     for each in sentence.collocations:
         parts = {"base": each.base, "collocate": each.collocate}
@@ -55,10 +40,10 @@ def _named(words: range, label: str) -> Mark:
 
 
 def _line(title: str, sentence: Sentence, marks: list[Mark]) -> str:
-    return f"<p><small>{html.escape(title)}</small> <bdi>{''.join(_marked([sentence], marks))}</bdi></p>"
+    return f"<p><small>{html.escape(title)}</small> <bdi>{''.join(marked([sentence], marks))}</bdi></p>"
 
 
-def _marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | None = None) -> Iterator[str]:
+def marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | None = None) -> Iterator[str]:
     """Each sentence's HTML. A mark that crosses another, or a sentence's end, is drawn in parts."""
     beginning, stack, index = defaultdict[int, list[Mark]](list), list[Mark](), 0
     for mark in sorted(marks, key=lambda each: -len(each.words)):
@@ -82,6 +67,10 @@ def _gap(before: Word | None, word: Word, text: str | None) -> str:
 
 
 def _opening(mark: Mark) -> str:
-    return (
-        "<mark>" if mark.colour is None else f'<mark style="--hue:{mark.colour * _GOLDEN_ANGLE % 360:.0f}">'
-    )
+    if mark.colour is None:
+        return "<mark>"
+    return f'<mark style="--hue:{mark.colour * _GOLDEN_ANGLE % 360:.0f}">'
+
+
+FRAMES = by_sentence(_frames, lambda sentence: sentence.frames)
+COLLOCATIONS = by_sentence(_collocations, lambda sentence: sentence.collocations)

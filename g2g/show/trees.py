@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from g2g.formats.document import Edge, Sentence, Tree
 from g2g.formats.trees import arcs_of
 from g2g.show.arcs import Arc, draw
+from g2g.show.page import by_sentence
 
 
-def tree(sentence: Sentence) -> str:
-    forms = [word.form for word in sentence.words]
+def _tree(sentence: Sentence) -> str:
     has_tree = any(word.head is not None for word in sentence.words)
-    return draw(forms, _arcs(arcs_of(sentence)) if has_tree else []) + _steps(forms, sentence.history)
+    figure = draw(sentence.forms, _arcs(arcs_of(sentence)) if has_tree else [])
+    return figure + _steps(sentence.forms, [tree for tree in sentence.history if isinstance(tree, Tree)])
 
 
 def _arcs(tree: Tree, changed: Sequence[int] = ()) -> list[Arc]:
@@ -37,24 +38,24 @@ def _steps(forms: list[str], history: list[Tree]) -> str:
     return _refinement(forms, "tree", _arcs(history[0]), steps)
 
 
-def graph(sentence: Sentence) -> str:
+def _graph(sentence: Sentence) -> str:
     """Input edges are dashed."""
-    forms = [*(word.form for word in sentence.words), *(f"[{node}]" for node in sentence.nodes)]
+    forms = [*sentence.forms, *(f"[{node}]" for node in sentence.nodes)]
 
     def arcs(edges: Sequence[Edge], kind: str = "arc") -> list[Arc]:
         return [Arc(source, target, str(label), kind) for source, target, label in edges]
 
-    steps = []
-    for before, edges in itertools.pairwise(sentence.history):
+    history, steps = [edges for edges in sentence.history if not isinstance(edges, Tree)], []
+    for before, edges in itertools.pairwise(history):
         added, removed = [x for x in edges if x not in before], [x for x in before if x not in edges]
         lines = [
             f"{what} {label}: {forms[source]} ({source}) → {forms[target]} ({target})"
-            for what, own in (("added", added), ("removed", removed))
-            for source, target, label in own
+            for what, changes in (("added", added), ("removed", removed))
+            for source, target, label in changes
         ]
         steps.append((arcs([x for x in edges if x in before]) + arcs(added, "changed"), lines))
     figure = draw(forms, arcs(sentence.input_edges, "input") + arcs(sentence.edges or ()), first_number=0)
-    return figure + (_refinement(forms, "graph", arcs(sentence.history[0]), steps) if steps else "")
+    return figure + (_refinement(forms, "graph", arcs(history[0]), steps) if steps else "")
 
 
 def _refinement(
@@ -71,3 +72,7 @@ def _refinement(
             )
     summary = f"<summary>{total} change{'s' * (total > 1)} in refinement</summary>"
     return f"<details>{summary}{''.join(parts)}</details>"
+
+
+TREES = by_sentence(_tree, lambda sentence: any(word.deprel for word in sentence.words))
+GRAPHS = by_sentence(_graph, lambda sentence: sentence.edges or sentence.input_edges)

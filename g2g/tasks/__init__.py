@@ -1,19 +1,52 @@
-"""One folder for each task. Its `model` has the class `Model`; its `recipe` has the flags and `prepare`."""
+"""One folder for each task, and the one table that names them. Only a task's model needs torch."""
 
-import importlib
-from types import ModuleType
-from typing import Any
+import itertools
+import pkgutil
 
 from g2g.errors import InputError
+from g2g.formats import files
+from g2g.formats.document import Document
+from g2g.show import page
+from g2g.tasks.task import Task
 
-NAMES = ("parser", "transition", "srl", "coref", "collocation", "graph")
+TABLE = {
+    "parser": "g2g.tasks.parser:PARSER",
+    "transition": "g2g.tasks.transition:TRANSITION",
+    "srl": "g2g.tasks.srl:SRL",
+    "coref": "g2g.tasks.coref:COREF",
+    "collocation": "g2g.tasks.collocation:COLLOCATION",
+    "graph": "g2g.tasks.graph:GRAPH",
+}
+_LINES_TO_GUESS_BY = 2000
 
 
-def model_class(name: str) -> Any:
-    if name not in NAMES:
-        raise InputError(f"this g2g has no task {name!r}, only {', '.join(NAMES)}; upgrade it")
-    return importlib.import_module(f"g2g.tasks.{name}.model").Model
+def get(name: str) -> Task:
+    if name not in TABLE:
+        raise InputError(f"this g2g has no task {name!r}, only {', '.join(TABLE)}")
+    return pkgutil.resolve_name(TABLE[name])
 
 
-def recipe(name: str) -> ModuleType:
-    return importlib.import_module(f"g2g.tasks.{name}.recipe")
+def every() -> list[Task]:
+    return [get(name) for name in TABLE]
+
+
+def suffixes() -> list[str]:
+    return [*dict.fromkeys(suffix for task in every() for suffix in task.layouts), files.RAW_TEXT]
+
+
+def guess(path: str) -> Task:
+    """Whose annotation a file holds: the last task to recognise it, or else the first that can read it."""
+    file = files.first_file(path, {suffix for task in every() for suffix in task.layouts})
+    if file is None:  # raw text, or a pipe, which can be read only once
+        return every()[0]
+    suffix, opening = (
+        files.suffix_of(file),
+        "".join(itertools.islice(files.lines(str(file)), _LINES_TO_GUESS_BY)),
+    )
+    readers = [task for task in every() if suffix in task.layouts]
+    return next((task for task in reversed(readers) if task.recognises(suffix, opening)), readers[0])
+
+
+def draw(document: Document) -> str:
+    """As HTML, in the view of each task whose annotation it has."""
+    return page.fragment(document, [task.view for task in every()])

@@ -14,7 +14,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from g2g.errors import InputError
 from g2g.formats.output import replacing
-from g2g.nn.task_model import TaskModel
+from g2g.tasks.task_model import TaskModel
 
 # What saving a task model writes, or opening one would read. A rare tokenizer has more: see `finish`.
 _MODEL_FILES = (

@@ -15,6 +15,9 @@ class Report(TrainerCallback):
         self.bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
         self.task, self.started = self.bar.add_task("training", total=None), time.monotonic()
 
+    def say(self, line: str) -> None:
+        self.bar.console.print(line, markup=False)
+
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
@@ -27,4 +30,4 @@ class Report(TrainerCallback):
         scores = (f"{name.removeprefix('eval_')} {value:.2f}" for name, value in given["metrics"].items())
         parts = [f"epoch {state.epoch:.3g}", *losses[-1:], f"dev {' '.join(scores)}"]
         parts.append(f"peak memory {state.log_history[-1]['peak_memory_gib']:.2f} GiB")
-        self.bar.console.print(", ".join([*parts, f"{time.monotonic() - self.started:.0f} s"]))
+        self.say(", ".join([*parts, f"{time.monotonic() - self.started:.0f} s"]))

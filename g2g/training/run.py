@@ -1,76 +1,113 @@
-"""One training run, from flags to a saved model."""
+"""One training run, from options to a saved model."""
 
-import argparse
-import hashlib
+import contextlib
+import dataclasses
+import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoModel, AutoTokenizer, PrinterCallback, TrainingArguments, set_seed
+from transformers.utils import logging
 
-from g2g import tasks
 from g2g.errors import InputError
-from g2g.formats import files
-from g2g.formats.document import Document, sentences_of
+from g2g.formats.document import Document, copy_document, sentences_of
 from g2g.nn.precision import uses_bfloat16
+from g2g.tasks.options import Data, TrainingOptions
+from g2g.tasks.task import Task
+from g2g.tasks.task_model import Corpus, TaskModel
 from g2g.training.batches import TokenBatches
 from g2g.training.folder import Checkpoints, RunFolder
 from g2g.training.progress import Report
+from g2g.training.settings import settings_of
 from g2g.training.trainer import RefinementTrainer, make_optimizer
 
-_NOT_SETTINGS = {
-    "command",
-    "config",
-    "out",
-    "resume",
-    "save_steps",
-    "quiet",
-    "device",
-    "memory",
-    "train",
-    "dev",
-}
+# How safetensors, tokenizers and torch.save say that a write failed; none of them raises OSError.
+_FAILED_WRITE = re.compile(r"\(os error \d+\)|inline_container\.cc|iostream error")
 
 
-def train(options: argparse.Namespace) -> None:
-    recipe = tasks.recipe(options.task)
-    gold_train, gold_dev = (_read(options, name) for name in ("train", "dev"))
-    settings = {name: value for name, value in vars(options).items() if name not in _NOT_SETTINGS}
-    folder = RunFolder(options.out, settings | {"train": _digest(gold_train), "dev": _digest(gold_dev)})
+def train(task: Task, options: TrainingOptions) -> None:
+    gold = Corpus(_read(task, "--train", options.train), _read(task, "--dev", options.dev))
+    settings = settings_of(dataclasses.replace(options, train=gold.train, dev=gold.dev))
+    folder = RunFolder(options.out, {"task": task.name} | settings)
     folder.check(options.resume)
     if folder.is_finished():
         print(f"{options.out}: this run has already finished", file=sys.stderr)
         return
-    checkpoint = folder.last_checkpoint()
+    with quiet_libraries(), _failed_writes_as_os_errors(options.out):
+        _run(task, options, gold, folder)
 
-    arguments = _trainer_arguments(options, folder, recipe.BEST_BY)
+
+def _run(task: Task, options: TrainingOptions, gold: Corpus, folder: RunFolder) -> None:
+    checkpoint, arguments = folder.last_checkpoint(), _trainer_arguments(options, folder, task.best_by)
+    report = Report(quiet=options.quiet or arguments.process_index > 0)
     set_seed(options.seed)
+    model = _new_model(task, options, gold).to(arguments.device)
+    trainer = _trainer(model, options, gold, arguments, report)
+    set_seed((options.seed + arguments.process_index) % 2**32)  # Each process drops different units.
+    if trainer.is_world_process_zero():
+        folder.begin()
+    with report.bar:
+        trainer.train(resume_from_checkpoint=checkpoint)  # It leaves the best epoch's weights in `model`.
+    trainer.accelerator.wait_for_everyone()
+    if trainer.is_world_process_zero():
+        log, metric = trainer.state.log_history, f"eval_{task.best_by}"
+        best = max((entry for entry in reversed(log) if metric in entry), key=lambda entry: entry[metric])
+        folder.finish(model, best, log)
+        report.say(f"saved the model of epoch {best['epoch']:.3g} in {options.out}")
+    trainer.accelerator.wait_for_everyone()  # Any process may now open the model.
+    trainer.accelerator.end_training()
+
+
+def _read(task: Task, flag: str, data: Data) -> list[Document]:
+    copies = [copy_document(item) if isinstance(item, Document) else item for item in data]
+    documents = list(task.annotated(copies))
+    if not any(sentence.words or sentence.nodes for sentence in sentences_of(documents)):
+        paths = ", ".join(item for item in data if isinstance(item, str))
+        raise InputError(f"{flag}: {paths or 'this'} has no sentences")
+    return documents
+
+
+def _new_model(task: Task, options: TrainingOptions, gold: Corpus) -> Any:
     transformer, tokenizer = _open_encoder(options.encoder)
-    model, train_inputs, dev_inputs = recipe.prepare(options, transformer, gold_train, gold_dev)
+    model = task.model_class().for_training(options, transformer, gold)
     model.tokenizer = tokenizer
     for encoder in model.encoders():
         encoder.transformer.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
-    items = model.to(arguments.device).make_items(train_inputs, gold_train)
-    dev_items = model.make_items(dev_inputs)  # Bad development data stops the run now, not after an epoch.
-    report = Report(quiet=options.quiet or arguments.process_index > 0)
-    if hasattr(recipe, "fit_memory"):
-        batches = TokenBatches(
-            [*map(len, items)], options.batch_tokens, 0, int, processes=arguments.world_size
-        )
-        report.bar.console.print(recipe.fit_memory(model, items, dev_items, batches.most_tokens(), options))
-    rates = options.learning_rate, options.new_learning_rate, options.table_learning_rate
+    return model
+
+
+def _open_encoder(name: str) -> tuple[Any, Any]:
+    try:
+        return AutoModel.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name)
+    except (OSError, ValueError, SafetensorError) as error:
+        is_absent = isinstance(error, OSError) and not Path(name).exists()
+        cause = "no such folder, and not found on the hub" if is_absent else str(error).partition("\n")[0]
+        raise InputError(f"--encoder {name}: {cause}") from error
+
+
+def _trainer(
+    model: TaskModel, options: TrainingOptions, gold: Corpus, arguments: TrainingArguments, report: Report
+) -> RefinementTrainer:
+    inputs = model.training_inputs(options, gold)
+    items = model.make_items(inputs.train, gold.train)
+    dev_items = model.make_items(inputs.dev)  # Bad development data stops the run now, not after an epoch.
+    batches = TokenBatches([*map(len, items)], options.batch_tokens, 0, int, processes=arguments.world_size)
+    if plan := model.fit_memory(options, items, dev_items, batches.most_tokens()):
+        report.say(plan)
 
     def score() -> dict[str, float]:
-        return recipe.score(
-            model, gold_dev, list(model.predict_many(dev_inputs, precision=options.precision))
-        )
+        return model.dev_scores(gold.dev, list(model.predict_many(inputs.dev, precision=options.precision)))
 
+    rates = options.learning_rate, options.new_learning_rate, options.table_learning_rate
     trainer = RefinementTrainer(
         model,
         arguments,
         train_dataset=items,
-        eval_dataset=dev_inputs,
+        eval_dataset=inputs.dev,
         optimizers=(make_optimizer(model, *rates), None),
         callbacks=[report, Checkpoints(options.save_steps)],
         passes=min(options.passes, options.training_passes),
@@ -78,56 +115,19 @@ def train(options: argparse.Namespace) -> None:
         score=score,
     )
     trainer.remove_callback(PrinterCallback)
-    set_seed(options.seed + arguments.process_index)  # Each process drops different units.
-    if trainer.is_world_process_zero():
-        folder.begin()
-    with report.bar:
-        trainer.train(resume_from_checkpoint=checkpoint)
-    trainer.accelerator.wait_for_everyone()
-    if trainer.is_world_process_zero():
-        log, metric = trainer.state.log_history, f"eval_{recipe.BEST_BY}"
-        best = max((entry for entry in reversed(log) if metric in entry), key=lambda entry: entry[metric])
-        folder.finish(model, best, log)
-        report.bar.console.print(
-            f"saved the model of epoch {best['epoch']:.3g} in {options.out}", markup=False
-        )
-    trainer.accelerator.end_training()
+    return trainer
 
 
-def _read(options: argparse.Namespace, name: str) -> list[Document]:
-    paths = getattr(options, name)
-    documents = list(files.read(paths, task=options.task))
-    if not any(each.words or each.nodes for each in sentences_of(documents)):
-        raise InputError(f"--{name}: {', '.join(paths)} has no sentences")
-    return documents
-
-
-def _digest(documents: list[Document]) -> str:
-    digest = hashlib.sha256()
-    for document in documents:
-        digest.update(ascii(document).encode())
-    return f"sha256:{digest.hexdigest()[:16]}"
-
-
-def _open_encoder(name: str) -> tuple[Any, Any]:
-    try:
-        return AutoModel.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name)
-    except OSError as error:
-        cause = (
-            str(error).splitlines()[0] if Path(name).exists() else "no such folder, and not found on the hub"
-        )
-        raise InputError(f"--encoder {name}: {cause}") from error
-
-
-def _trainer_arguments(options: argparse.Namespace, folder: RunFolder, best_by: str) -> TrainingArguments:
+def _trainer_arguments(options: TrainingOptions, folder: RunFolder, best_by: str) -> TrainingArguments:
+    device = torch.device(options.chosen_device())
     arguments = TrainingArguments(
         output_dir=str(folder.checkpoints),
         num_train_epochs=options.epochs,
         max_steps=options.max_steps or -1,
         warmup_steps=0.06,
         seed=options.seed,
-        use_cpu=options.device.type == "cpu",
-        bf16=uses_bfloat16(options.precision, options.device),
+        use_cpu=device.type == "cpu",
+        bf16=uses_bfloat16(options.precision, device),
         logging_strategy="epoch",
         eval_strategy="epoch",
         save_strategy="epoch",
@@ -140,3 +140,27 @@ def _trainer_arguments(options: argparse.Namespace, folder: RunFolder, best_by: 
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel cannot split a packed row; torchrun serves.
     return arguments
+
+
+@contextlib.contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Their reports and bars would come between ours, at each checkpoint."""
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bars:
+            logging.enable_progress_bar()
+
+
+@contextlib.contextmanager
+def _failed_writes_as_os_errors(out: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or not _FAILED_WRITE.search(str(error)):
+            raise
+        raise OSError(f"{out}: cannot write there; is the disk full? ({error})") from error

@@ -12,7 +12,7 @@ from transformers import Trainer
 from g2g.diagnostics.memory import peak_so_far
 from g2g.errors import InputError
 from g2g.nn import refinement
-from g2g.nn.task_model import TaskModel
+from g2g.tasks.task_model import TaskModel
 from g2g.training.batches import TokenBatches
 
 
@@ -86,14 +86,10 @@ def make_optimizer(
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
-            rate = (
-                pretrained_rate
-                if weight in pretrained
-                else table_rate
-                if "relation_tables" in name
-                else new_rate
-            )
-            groups.setdefault((rate, 0.01 * (weight.dim() > 1)), []).append(weight)
+            rate_if_new = table_rate if "relation_tables" in name else new_rate
+            rate = pretrained_rate if weight in pretrained else rate_if_new
+            decay = 0.01 if weight.dim() > 1 else 0.0
+            groups.setdefault((rate, decay), []).append(weight)
     settings = [
         {"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()
     ]

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from g2g.formats import files
+import g2g
+from g2g import tasks
 from g2g.formats.coref.brackets import clusters_of
 from g2g.formats.text import as_document
 
@@ -37,11 +38,11 @@ SAMPLES = {"conll": CONLL, "conllu": COREFUD, "jsonl": JSONL}
 
 def read(tmp_path, suffix, content):
     (path := tmp_path / f"in put.{suffix}").write_bytes(content.encode())
-    return list(files.read([str(path)], task="coref"))
+    return list(g2g.read("coref", str(path)))
 
 
 def written(tmp_path, suffix, documents):
-    files.write(documents, str(path := tmp_path / f"out.{suffix}"), task="coref")
+    g2g.write("coref", documents, str(path := tmp_path / f"out.{suffix}"))
     return path.read_text(encoding="utf-8")
 
 
@@ -155,4 +156,4 @@ def test_a_fault_gives_file_line_and_cause(suffix, old, new, message, tmp_path):
 @pytest.mark.parametrize("suffix", SAMPLES)
 def test_the_task_is_plain_from_the_file(suffix, tmp_path):
     read(tmp_path, suffix, SAMPLES[suffix])
-    assert files.guess_task(str(tmp_path)) == "coref"
+    assert tasks.guess(str(tmp_path)).name == "coref"

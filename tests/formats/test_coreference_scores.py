@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import g2g
 from g2g.cli import main
-from g2g.formats import files
 from g2g.formats.document import Span
 from g2g.metrics import coreference
 
@@ -67,7 +67,7 @@ def test_documents_pair_by_name_and_must_have_the_same_words(tmp_path):
     def read(*records):
         lines = (json.dumps({"doc_key": k, "sentences": [list(k)], "clusters": [[[0, 0]]]}) for k in records)
         (tmp_path / "x.jsonl").write_text("\n".join(lines))
-        return list(files.read([str(tmp_path)], task="coref"))
+        return list(g2g.read("coref", str(tmp_path)))
 
     assert coreference.score(read("ab", "cde"), read("cde", "ab"))["b3"] == 100
     with pytest.raises(ValueError, match="word 2 is 'b' in the gold data, and 'x'"):
@@ -82,6 +82,6 @@ def test_the_reference_scorers_cases():
     rows = [row for row in rows if row["metric"] in ("muc", "bcub", "ceafe")]
     assert len(rows) > 40
     for row in rows:
-        sides = (files.read([str(CASES / row[side])], task="coref") for side in ("key", "response"))
+        sides = (g2g.read("coref", str(CASES / row[side])) for side in ("key", "response"))
         found = coreference.score(*sides)[row["metric"].replace("bcub", "b3")]
         assert found == pytest.approx(100 * float(row["f1"]), abs=0.01), row

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+import g2g
+from g2g import tasks
 from g2g.cli import main
-from g2g.formats import files
 from g2g.formats.document import sentences_of
 
 SPANS = ["(ARG0* *", "*) (ARG0*)", "(V* *", "*) *", "(ARG1* (V*)", "*) (ARG1*)"]
@@ -50,7 +51,7 @@ def save(tmp_path, name, content):
 
 
 def read(tmp_path, name, content):
-    return list(files.read([save(tmp_path, name, content)], task="srl"))
+    return list(g2g.read("srl", save(tmp_path, name, content)))
 
 
 def frames(documents):
@@ -68,9 +69,9 @@ def test_each_layout_is_read_and_written_back(name, tmp_path):
     assert frames(documents) == [[(2, "give.07", give), (4, "eat.01", [("ARG0", "cat"), ("ARG1", "#")])], []]
     assert documents[0].sentences[0].frames[0].predicate.text == ("gave up" if has_spans else "gave")
     assert [word.head for word in documents[0].words] == ([None] * 6 if has_spans else HEADS)
-    files.write(documents, str(tmp_path / f"out-{name}"), task="srl")
+    g2g.write("srl", documents, str(tmp_path / f"out-{name}"))
     assert (tmp_path / f"out-{name}").read_text() == SAMPLES[name]
-    assert files.guess_task(str(tmp_path / name)) == ("coref" if "2012" in name else "srl")
+    assert tasks.guess(str(tmp_path / name)).name == ("coref" if "2012" in name else "srl")
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -84,20 +85,20 @@ def test_a_file_as_users_save_it_reads_like_a_clean_one(name, tmp_path):
 def test_other_predicates_replace_the_files_own(name, tmp_path):
     documents = read(tmp_path, name, SAMPLES[name])
     del documents[0].sentences[0].frames[0]
-    files.write(documents, path := str(tmp_path / f"out-{name}"), task="srl")
-    assert frames(files.read([path], task="srl")) == frames(documents)
+    g2g.write("srl", documents, path := str(tmp_path / f"out-{name}"))
+    assert frames(g2g.read("srl", path)) == frames(documents)
 
 
 @pytest.mark.parametrize("suffix", ["conll", "conll09"])
 def test_head_words_convert_to_the_other_layouts(suffix, tmp_path):
     documents = read(tmp_path, "up.conllu", SAMPLES["up.conllu"])
-    files.write(documents, path := str(tmp_path / f"out.{suffix}"), task="srl")
-    assert frames(files.read([path], task="srl")) == frames(documents)
+    g2g.write("srl", documents, path := str(tmp_path / f"out.{suffix}"))
+    assert frames(g2g.read("srl", path)) == frames(documents)
 
 
 def test_spans_are_not_cut_to_one_word(tmp_path):
     with pytest.raises(ValueError, match="cannot hold 'The cat'"):
-        files.write(read(tmp_path, "x.conll", SAMPLES["2005.conll"]), str(tmp_path / "x.conllu"), task="srl")
+        g2g.write("srl", read(tmp_path, "x.conll", SAMPLES["2005.conll"]), str(tmp_path / "x.conllu"))
 
 
 def test_unannotated_sentences_and_marked_predicates(tmp_path):

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 import torch
 
+import g2g
 from g2g.cli import main
-from g2g.formats import files
 from g2g.formats.document import Document, Sentence, Word
+from g2g.nn.refinement import PassInput
 
 CHILD = os.environ | {"OMP_NUM_THREADS": "1"}
 _SPY = """
@@ -87,7 +88,7 @@ def hidden_trees(seed, count, words=5):
 
 
 def save(sentences, path, task="parser"):
-    files.write([Document(list(sentences))], str(path), task=task)
+    g2g.write(task, [Document(list(sentences))], str(path))
     return str(path)
 
 
@@ -99,5 +100,5 @@ def scores(task, gold, predicted, capsys, *flags):
 def has_all_gradients(model, documents):
     """Whether every weight joins the loss, as training on several processes needs."""
     items = model.train().make_items(documents, documents)
-    model(items, [None] * len(items), counts=[True] * len(items)).loss.backward()
+    model(PassInput(items, [None] * len(items), loss_weights=[1] * len(items))).loss.backward()
     return all(each.grad is not None and each.grad.isfinite().all() for each in model.parameters())

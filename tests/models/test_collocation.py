@@ -4,7 +4,7 @@ import pytest
 
 import g2g
 from g2g.cli import main
-from g2g.formats import collocations, files
+from g2g.formats import collocations
 from g2g.formats.document import Collocation, sentences_of, span_of
 from g2g.formats.text import as_document
 from g2g.tasks.collocation.model import _well_formed
@@ -22,7 +22,7 @@ Magn,x,x,fog,nobody\r
 
 
 def read(path):
-    return list(sentences_of(files.read([str(path)], task="collocation")))
+    return list(sentences_of(g2g.read("collocation", str(path))))
 
 
 def found(sentences):
@@ -48,7 +48,7 @@ def test_matches_follow_arcs_and_no_collocation_is_in_two_splits(seed, match, ca
     assert len(kinds) == len(set(kinds)) and ("Real1", "wet rope", "tied") in kinds
     assert not any("fog" in kind for kind in kinds)  # No arc joins it to "nobody".
     assert all(2 * sum(bool(x.collocations) for x in split) == len(split) for split in splits)
-    assert all(x._source.lines[0] == "# collocations = automatic" for split in splits for x in split)
+    assert all(x.source.lines[0] == "# collocations = automatic" for split in splits for x in split)
     assert "3 matches left out, since they share a word" in capsys.readouterr().err
 
 

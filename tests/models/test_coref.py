@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 import g2g
 from g2g.cli import main
 from g2g.diagnostics.tiny import save_tiny_encoder
-from g2g.formats import files
 from g2g.formats.text import as_document
+from g2g.nn.refinement import PassInput
 from g2g.tasks.coref import graph, memory
 from g2g.tasks.coref.model import CONTEXTS
 from tests.models.stories import WORDS, story
@@ -26,7 +26,7 @@ def train(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stories")
     save_tiny_encoder(str(folder / "encoder"), WORDS, max_position_embeddings=32)
     for name, seeds in {"train": range(16), "dev": range(100, 106)}.items():
-        files.write(map(story, seeds), str(folder / f"{name}.conll"), task="coref")
+        g2g.write("coref", map(story, seeds), str(folder / f"{name}.conll"))
 
     def arguments(out, *flags):
         paths = [
@@ -102,7 +102,8 @@ def test_every_weight_gets_a_finite_gradient_even_with_no_mention(context, train
     opened.mentions.by_length.data[:] = -99
     documents = [as_document(x) for x in ("", "Hi", "rain fell")]
     items = opened.make_items(documents, documents)
-    opened(items, opened(items, [None] * 2).graphs, counts=[True] * 2).loss.backward()
+    first = opened(PassInput(items, [None] * 2)).graphs
+    opened(PassInput(items, first, loss_weights=[1] * 2)).loss.backward()
     assert all(weight.grad.isfinite().all() for weight in opened.parameters())
 
 
@@ -138,7 +139,7 @@ def test_a_document_far_past_the_encoders_limit_is_read_whole(context, trained):
 @pytest.mark.parametrize("suffix", ["jsonl", "conll", "conllu"])
 def test_predict_evaluate_and_show(suffix, trained, tmp_path, capsys):
     gold, out, page = (str(tmp_path / name) for name in (f"gold.{suffix}", f"out.{suffix}", "page.html"))
-    files.write([story(100), story(101)], gold, task="coref")
+    g2g.write("coref", [story(100), story(101)], gold)
     assert main(["predict", str(trained("linked")), gold, "-o", out]) == 0
     assert main(["evaluate", "coref", gold, out, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["conll"] > 85
@@ -188,7 +189,7 @@ def test_a_tight_limit_recomputes_and_the_result_is_the_same(train, tmp_path, ca
         ("--memory 100MiB", r"document \(story-\d+\).* has \d+ subwords and needs about .*--context windows"),
         ("--memory 8", "expected a size with its unit"),
         ("--training-passes 1", "must be 2 or more"),
-        ("--train {}/raw.txt", "--train: expected coreference annotation"),
+        ("--train {}/raw.txt", "raw.txt: raw text has no annotation"),
     ],
 )
 def test_a_mistake_stops_the_run_before_it_starts(flags, message, train, tmp_path, capsys):

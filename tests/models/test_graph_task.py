@@ -12,7 +12,6 @@ import torch
 import g2g
 from g2g.cli import main
 from g2g.cli.demo import sample
-from g2g.formats import files
 from g2g.formats.text import as_document
 from g2g.formats.trees import first_fault
 from g2g.tasks.graph import decoding
@@ -135,5 +134,5 @@ def test_the_example_script_collapses_empty_nodes(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "a.conllu"), out := str(tmp_path / "a.jsonl")])
     runpy.run_path(str(Path(__file__).parents[2] / "examples/enhanced_dependencies.py"), run_name="__main__")
-    (document,) = files.read([out], task="graph")
+    (document,) = g2g.read("graph", out)
     assert document.sentences[0].edges == [(0, 0, "root"), (1, 0, "obj"), (1, 0, "conj:and>nsubj")]

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import g2g
 from g2g.cli import main
 from g2g.cli.demo import sample
-from g2g.formats import files
 from g2g.formats.document import Document, copy_document
 from tests.models.stories import story
 from tests.models.support import save
@@ -38,7 +38,7 @@ def user_files(treebank, parser_folder, tmp_path_factory):
         (folder / f"en_ewt-ud-{part}.conllu").write_text(enhanced)
         save(frames, folder / f"{part}.conll", "srl")
     for name in ("train/1", "dev/1", "books/1", "gold", "predicted"):
-        files.write(map(story, range(2)), str(folder / f"{name}.conll"), task="coref")
+        g2g.write("coref", map(story, range(2)), str(folder / f"{name}.conll"))
     for name in ("story", "novel"):
         (folder / f"{name}.txt").write_text("The boy laughed. He left.")
     shutil.copy(treebank, folder / "treebank.conllu")

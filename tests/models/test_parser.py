@@ -19,6 +19,7 @@ from g2g.formats.trees import tree_of
 from g2g.nn import refinement, subwords
 from g2g.nn import trees as graph
 from g2g.show import page
+from g2g.show.trees import TREES
 from tests.formats.test_conllu import CLEAN
 
 FORMS = [[word.form for word in sentence.words] for sentence in sample.SENTENCES]
@@ -53,9 +54,10 @@ def test_an_item_leaves_the_batch_when_its_graph_stops_changing():
     class Item(int):
         start = 0
 
-    def count_up_to_item(items, graphs):
-        batches.append(items)
-        return refinement.Pass(None, [min(item, old + 1) for item, old in zip(items, graphs, strict=True)])
+    def count_up_to_item(batch):
+        batches.append(batch.items)
+        pairs = zip(batch.items, batch.previous, strict=True)
+        return refinement.PassOutput(None, [min(item, old + 1) for item, old in pairs])
 
     batches = []
     assert refinement.refine(count_up_to_item, [Item(0), Item(9), Item(1)], 3) == [[0], [1, 2, 3], [1, 1]]
@@ -81,7 +83,7 @@ def test_empty_and_one_word_inputs_keep_their_places(parser):
 
 
 def test_prediction_streams(parser, monkeypatch):
-    monkeypatch.setattr("g2g.nn.task_model._READ_AHEAD_WORDS", 50)
+    monkeypatch.setattr("g2g.tasks.task_model._READ_AHEAD_WORDS", 50)
     stream = parser.predict_many(itertools.cycle(FORMS))
     assert len(list(itertools.islice(stream, 20))) == 20
     assert torch.is_grad_enabled()
@@ -176,7 +178,7 @@ def test_words_and_labels_in_a_page_stay_text():
     forms, label = ["<script>x</script>", "&amp;", '"><img>'], "</svg><b>"
     history = [Tree((0, 1, 1), (label,) * 3), Tree((0, 1, 2), (label,) * 3)]
     words = [Word(form, head=head, deprel=label) for form, head in zip(forms, history[1].heads, strict=True)]
-    shown = Page("".join(page.write([Document([Sentence(words, history)])], "<i>")))
+    shown = Page("".join(page.write([Document([Sentence(words, history)])], "<i>", TREES)))
     assert not shown.tags & {"script", "img", "b", "i", "link"}
     assert {*forms, label, "<i>", "1 change in refinement"} <= set(shown.texts)
     assert shown.changed_arcs == 1

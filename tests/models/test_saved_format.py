@@ -7,7 +7,7 @@ import pytest
 
 from g2g import tasks
 from g2g.nn.saving import FORMAT_VERSION
-from g2g.nn.task_model import TaskConfig
+from g2g.tasks.task_model import TaskConfig
 
 PINNED = Path(__file__).with_name(f"saved_format_{FORMAT_VERSION}.json")
 ENCODER = {
@@ -28,7 +28,7 @@ WITH_EVERY_PART = {
 
 
 def layout(task):
-    model_class = tasks.model_class(task)
+    model_class = tasks.get(task).model_class()
     config = model_class.config_class(transformer=ENCODER, terms=["key", "query"], **WITH_EVERY_PART[task])
     weights = model_class(config).state_dict().items()
     return {
@@ -41,6 +41,6 @@ def layout(task):
     }
 
 
-@pytest.mark.parametrize("task", tasks.NAMES)
+@pytest.mark.parametrize("task", tasks.TABLE)
 def test_names_and_shapes_are_those_of_this_version(task):
     assert layout(task) == json.loads(PINNED.read_text())[task]

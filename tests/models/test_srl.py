@@ -10,7 +10,6 @@ from torch.overrides import TorchFunctionMode
 import g2g
 from g2g.cli import main
 from g2g.cli.demo import sample
-from g2g.formats import files
 from g2g.formats.document import Document, Frame, argument_of, copy_document, sentences_of, span_of
 from g2g.formats.text import as_document
 from g2g.tasks.srl.decoding import Option, choose
@@ -203,7 +202,7 @@ def test_a_parser_may_be_named_at_prediction(style, folder, corpora, parser_fold
     with pytest.warns(UserWarning, match="no tree"):
         g2g.load(folder).predict(forms(0))
     assert main([*arguments, "--parser", parser_folder]) == 0
-    assert [len(each.frames) for each in sentences_of(files.read([arguments[-1]], task="srl"))] == [1]
+    assert [len(each.frames) for each in sentences_of(g2g.read("srl", arguments[-1]))] == [1]
 
 
 def test_a_treebank_is_no_training_data(command, tmp_path, capsys):

@@ -52,11 +52,10 @@ def test_all_passes_run_and_only_the_last_exchanges_gradients():
         yield
         events.append("on")
 
-    def model(items, graphs, counts, decode):
-        events.append(counts)
-        return refinement.Pass(
-            torch.ones(()), [min(item, old + 1) for item, old in zip(items, graphs, strict=True)]
-        )
+    def model(batch):
+        events.append(batch.loss_weights)
+        pairs = zip(batch.items, batch.previous, strict=True)
+        return refinement.PassOutput(torch.ones(()), [min(item, old + 1) for item, old in pairs])
 
     events = []
     for _ in refinement.losses(model, [Item(1), Item(9)], 3, no_sync):
@@ -178,18 +177,36 @@ def test_a_config_file_gives_flags_and_typed_ones_win(name, content, command, tm
     ("flags", "message"),
     [
         ("--epochs 0", "--epochs: expected 1 or more"),
-        ("--config {folder}/typo.json", "unrecognized arguments: --epoch 1"),
+        ("--config {folder}/typo.json", "no option 'epoch'; did you mean 'epochs'?"),
+        ("--config {folder}/off.json", "no option 'tagz'"),
+        ("--config {folder}/kind.json", "--epochs: expected a whole number, got 1.5"),
+        ("--config {folder}/deep.json", "deep.json: expected JSON"),
+        ("--seed 4294967296", "--seed: expected 0 to 4294967295"),
         ("--dev {folder}/empty.conllu", "has no sentences"),
-        ("--train {folder}/raw.txt", "expected a HEAD and a DEPREL"),
-        ("--dev {folder}/raw.txt", "expected a HEAD and a DEPREL"),
+        ("--train {folder}/raw.txt", "raw.txt: raw text has no annotation"),
+        ("--dev {folder}/raw.txt", "raw.txt: raw text has no annotation"),
+        ("--train {folder}/bare.conllu", "expected a HEAD and a DEPREL"),
+        ("--dev {folder}/bare.conllu", "expected a HEAD and a DEPREL"),
         ("--tags", "bank.conllu:3: this parser reads UPOS tags"),
         ("--start-train {folder}/raw.txt", "together"),
-        ("--start-train {folder}/raw.txt --start-dev {folder}/raw.txt", "not those of the gold sentence"),
+        (
+            "--start-train {folder}/bare.conllu --start-dev {folder}/bare.conllu",
+            "not those of the gold sentence",
+        ),
         ("--encoder {folder}", "config.json"),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_nothing(flags, message, command, tmp_path, capsys):
-    for name, content in {"typo.json": '{"epoch": 1}', "empty.conllu": "", "raw.txt": "Words."}.items():
+    contents = {
+        "typo.json": '{"epoch": 1}',
+        "off.json": '{"tagz": false}',
+        "kind.json": '{"epochs": 1.5}',
+        "deep.json": "[" * 200_000,
+        "empty.conllu": "",
+        "bare.conllu": "1\tWords" + "\t_" * 8,
+        "raw.txt": "Words.",
+    }
+    for name, content in contents.items():
         (tmp_path / name).write_text(content)
     assert message in mistake(command(tmp_path / "out", *flags.format(folder=tmp_path).split()), capsys)
     assert not (tmp_path / "out").exists()

@@ -5,6 +5,7 @@ import argparse
 from rich.console import Console
 
 from g2g.cli.demo import kernel, parsing
+from g2g.cli.options import check_environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    check_environment()
     console = Console(markup=False, highlight=False)
     agrees = kernel.show(console)
     parsing.show(console)

@@ -8,13 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from transformers.utils import logging
 
-from g2g import cli
+from g2g import api
 from g2g.cli.demo import sample
 from g2g.diagnostics.tiny import save_tiny_encoder
-from g2g.formats import files
 from g2g.formats.document import Document, Sentence, Word, copy_document
 from g2g.formats.trees import tree_of
-from g2g.loading import load
 
 _REMIXES, _EPOCHS = 200, 4
 
@@ -23,18 +21,14 @@ def show(console: Console) -> None:
     console.print(f"\nTraining a tiny parser to repair damaged trees, on {_REMIXES} remixes of the sample:\n")
     logging.disable_progress_bar()
     train, unseen = _remixes(_REMIXES, seed=0), _remixes(50, seed=1)
-    corpora = {"train": train, "dev": unseen, "start-train": _damaged(train), "start-dev": _damaged(unseen)}
     with tempfile.TemporaryDirectory() as folder:
         save_tiny_encoder(f"{folder}/encoder", [word.form for word in sample.WORDS])
-        flags = ["--encoder", f"{folder}/encoder", "--out", f"{folder}/parser", "--epochs", str(_EPOCHS)]
-        for name, document in corpora.items():
-            files.write([document], f"{folder}/{name}.conllu")
-            flags += [f"--{name}", f"{folder}/{name}.conllu"]
-        if cli.main(
-            ["train", "parser", *flags, "--batch-tokens=128", "--learning-rate=1e-3", "--device=cpu"]
-        ):
-            raise ValueError("the tiny parser could not be trained")
-        parsed = load(f"{folder}/parser").predict(corpora["start-dev"])
+        starts = {"start_train": _damaged(train), "start_dev": _damaged(unseen)}
+        flags = {"epochs": _EPOCHS, "batch_tokens": 128, "learning_rate": 1e-3, "device": "cpu"}
+        parser = api.train(
+            "parser", train, unseen, f"{folder}/encoder", f"{folder}/parser", **starts, **flags
+        )
+        parsed = parser.predict(starts["start_dev"])
     console.print("\nAn unseen remix. Each pass reads the tree before it, and * marks a change.\n")
     console.print(_passes(unseen.sentences[0], parsed.sentences[0]))
 

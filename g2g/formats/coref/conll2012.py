@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from g2g.errors import InputError
 from g2g.formats import columns
 from g2g.formats.coref.brackets import Brackets, clusters_of, marks
-from g2g.formats.document import Document, Sentence, Source, Word
+from g2g.formats.document import Document, Sentence, Word
 
 LAYOUT, _WORD = "conll2012", 3
 _BEGIN, _END = re.compile(r"#\s*begin document\s*(.*)"), re.compile(r"#\s*end document")
@@ -42,7 +42,7 @@ def _parse(body: list[tuple[int, str]], file: str, name: str) -> Document:
     rows = (columns.split(line) for _, line in body if line.endswith(")"))
     widths = {len(row) for row in rows if _BRACKETS.fullmatch(row[-1])}
     for block in columns.blocks(body):
-        sentence = Sentence([], _source=(source := Source(file, [], [], layout=LAYOUT)))
+        words, places, kept = list[Word](), list[int](), list[columns.Line]()
         for number, line in block:
             if not line.startswith("#"):
                 if len(row := columns.split(line)) < 2:
@@ -53,12 +53,12 @@ def _parse(body: list[tuple[int, str]], file: str, name: str) -> Document:
                     line = line.removesuffix(row[-1])
                 else:
                     line += "\t" if "\t" in line else " "
-                source.word_lines.append((len(source.lines), number))
-                sentence.words.append(Word(row[-2 if is_short else _WORD]))
+                places.append(len(kept))
+                words.append(Word(row[-2 if is_short else _WORD]))
                 count += 1
-            source.lines.append(line)  # A word's line is kept up to its last column.
-        if sentence.words:
-            document.sentences.append(sentence)
+            kept.append((number, line))  # A word's line is kept up to its last column.
+        if words:
+            document.sentences.append(columns.sentence_from(words, file, LAYOUT, kept, places))
     document.clusters = clusters_of(document, brackets.finish().values())
     return document
 
@@ -77,28 +77,25 @@ def _read_brackets(cell: str, brackets: Brackets, word: int, line: int) -> None:
 def write(documents: Iterable[Document]) -> Iterator[str]:
     for number, document in enumerate(documents, 1):
         name = " ".join((document.name or f"document-{number}").splitlines())
-        is_own = any(each._source and each._source.layout == LAYOUT for each in document.sentences)
+        is_own = any(sentence.source.layout == LAYOUT for sentence in document.sentences)
         heading = name if is_own or _NAME_AND_PART.fullmatch(name) else f"({name}); part 000"
         yield f"#begin document {heading}\n"
         cells, count = marks(document.clusters, str, lambda _: ""), 0
         for sentence in filter(lambda each: each.words, document.sentences):
-            lines, places = _lines_of(sentence, heading)
-            for word, place in enumerate(places, count):
-                lines[place] += "|".join(cells.get(word, "-"))
-            count += len(places)
-            yield "\n".join(lines) + "\n\n"
+            source = sentence.kept(LAYOUT)
+            lines = source.word_lines if source else _new_lines(sentence, heading)
+            lines = [line + "|".join(cells.get(word, "-")) for word, line in enumerate(lines, count)]
+            count += len(lines)
+            yield "\n".join(source.rewritten(lines) if source else lines) + "\n\n"
         yield "#end document\n"
 
 
-def _lines_of(sentence: Sentence, heading: str) -> tuple[list[str], list[int]]:
-    """Without their last column, and which of them are words."""
-    if (source := sentence._source) and source.layout == LAYOUT:
-        return list(source.lines), [place for place, _ in source.word_lines]
+def _new_lines(sentence: Sentence, heading: str) -> list[str]:
+    """Without their last column."""
     name, part = match.groups() if (match := _NAME_AND_PART.fullmatch(heading)) else (heading, "0")
     opening = ["_".join(name.lstrip("#").split()) or "-", part.lstrip("0") or "0"]
     unused = ["-", "*", "-", "-", "-", "-", "*", ""]
-    lines = [
+    return [
         "\t".join([*opening, str(index), columns.form_of(sentence, index), *unused])
         for index in range(len(sentence.words))
     ]
-    return lines, list(range(len(lines)))

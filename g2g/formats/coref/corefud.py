@@ -12,7 +12,6 @@ from g2g.formats import conllu
 from g2g.formats.coref.brackets import Brackets, clusters_of, marks
 from g2g.formats.document import Document, Sentence, Span, sentences_of
 
-_NEWDOC = re.compile(r"#\s*newdoc(?:\s+id\s*=\s*(.*))?")
 _BRACKET = re.compile(r"\(([^()-]+)[^()]*(\)?)|([^()]+)\)")
 _PART = re.compile(r"(.*)\[([0-9]+)/[0-9]+\]")
 _DECLARATION = "# global.Entity = eid-etype-head-other"
@@ -22,8 +21,7 @@ _ABOUT_ENTITIES = ("Entity=", "Bridge=", "SplitAnte=")
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
     document, changed = Document([]), Counter[str]()
     for sentence in sentences_of(conllu.read(lines, file)):
-        assert sentence._source is not None
-        if newdoc := next(filter(None, map(_NEWDOC.fullmatch, sentence._source.lines)), None):
+        if newdoc := next(filter(None, map(conllu.NEWDOC.fullmatch, sentence.source.lines)), None):
             if document.sentences:
                 yield _with_clusters(document, file, changed)
             document = Document([], name=newdoc[1])
@@ -37,12 +35,8 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
 def _with_clusters(document: Document, file: str, changed: Counter[str]) -> Document:
     brackets, count = Brackets(file), 0
     for sentence in document.sentences:
-        assert sentence._source is not None
-        word_lines = dict(sentence._source.word_lines)
-        number = min(word_lines.values()) - min(word_lines) - 1
-        for place, line in enumerate(sentence._source.lines):
-            number = word_lines.get(place, number + 1)
-            first, count = count, count + (place in word_lines)  # An empty node covers no word.
+        for number, line in sentence.source.block:
+            first, count = count, count + conllu.is_word(line)  # An empty node covers no word.
             if "Entity=" in line and not line.startswith("#"):
                 _read_brackets(conllu.misc_values(line, "Entity="), brackets, first, count, number)
     document.clusters = clusters_of(document, _whole_mentions(brackets.finish(), changed))
@@ -96,10 +90,11 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
             lines = conllu.lines_of(sentence, document.text, next(sentence_numbers))
             lines = [line for line in lines if not re.match(r"#\s*global\.Entity", line)]
             if index == 0:
-                if not any(map(_NEWDOC.fullmatch, lines)):
+                if not any(map(conllu.NEWDOC.fullmatch, lines)):
                     name = " ".join((document.name or f"document-{number}").splitlines())
                     lines.insert(0, f"# newdoc id = {name}")
-                lines.insert(1 + [bool(_NEWDOC.fullmatch(line)) for line in lines].index(True), _DECLARATION)
+                newdoc = next(place for place, line in enumerate(lines) if conllu.NEWDOC.fullmatch(line))
+                lines.insert(newdoc + 1, _DECLARATION)
             for place, line in enumerate(lines):
                 if not line.startswith("#"):
                     own = cells.get(next(words), []) if conllu.is_word(line) else []

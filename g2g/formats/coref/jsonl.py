@@ -1,5 +1,6 @@
 """JSON Lines with `doc_key`, `sentences` and `clusters`. A mention is its first and last word, from 0."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -37,8 +38,13 @@ def _parse(record: dict[str, Any]) -> Document:
 def as_predicted(document: Document) -> Document:
     """Other systems leave gold in `clusters`, and write their own beside it."""
     if _PREDICTED in document._record:
-        document.clusters = _clusters(document, document._record, _PREDICTED)
+        return dataclasses.replace(document, clusters=_clusters(document, document._record, _PREDICTED))
     return document
+
+
+def forget_predicted(document: Document) -> None:
+    """For a document that gets new clusters: another system's must not be scored in their place."""
+    document._record = {key: value for key, value in document._record.items() if key != _PREDICTED}
 
 
 def _clusters(document: Document, record: dict[str, Any], key: str) -> list[list[Span]]:
@@ -61,16 +67,11 @@ def _pairs(value: Any, name: str) -> list[list[int]]:
 def write(documents: Iterable[Document]) -> Iterator[str]:
     """Other keys stay. A document with a text also gets half-open character offsets."""
     for number, document in enumerate(documents, 1):
-        record = (
-            {"doc_key": document.name or f"document-{number}"}
-            | document._record
-            | {
-                "sentences": [[word.form for word in sentence.words] for sentence in document.sentences],
-                "clusters": [
-                    [[span.words[0], span.words[-1]] for span in each] for each in document.clusters
-                ],
-            }
-        )
+        record: dict[str, Any] = {"doc_key": document.name or f"document-{number}"} | document._record
+        record["sentences"] = [sentence.forms for sentence in document.sentences]
+        record["clusters"] = [
+            [[span.words[0], span.words[-1]] for span in each] for each in document.clusters
+        ]
         record.pop(_PREDICTED, None)
         if document.text is not None:
             record |= {

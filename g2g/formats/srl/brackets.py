@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from g2g.errors import InputError
 from g2g.formats import columns
-from g2g.formats.document import Argument, Frame, Sentence, Source, Word, argument_of, error_at, span_of
+from g2g.formats.document import Argument, Frame, Sentence, Word, argument_of, error_at, span_of
 from g2g.formats.srl.head_columns import check_count
 
 LAYOUT = "brackets"
@@ -44,16 +45,15 @@ def _places(rows: list[list[str]]) -> _Places | None:
 
 
 def parse(block: list[columns.Line], file: str) -> Sentence:
-    lines = [(place, number) for place, (number, line) in enumerate(block) if not _COMMENT.match(line)]
-    sentence = Sentence([], _source=Source(file, [line for _, line in block], lines, layout=LAYOUT))
-    if not lines:
-        return sentence
-    rows = columns.table([block[place] for place, _ in lines], file)
+    places = [place for place, (_, line) in enumerate(block) if not _COMMENT.match(line)]
+    if not places:
+        return columns.sentence_from([], file, LAYOUT, block, places)
+    rows = columns.table([block[place] for place in places], file)
     if (at := _places(rows)) is None:
-        raise error_at(sentence, 0, "expected a word, a lemma or -, and then PropBank's bracket columns")
-    sentence.words = [
-        Word(row[at.word], lemma=None if row[at.lemma] == "-" else row[at.lemma]) for row in rows
-    ]
+        expected = "a word, a lemma or -, and then PropBank's bracket columns"
+        raise InputError(f"{file}:{block[places[0]][0]}: expected {expected}")
+    words = [Word(row[at.word], lemma=None if row[at.lemma] == "-" else row[at.lemma]) for row in rows]
+    sentence = columns.sentence_from(words, file, LAYOUT, block, places)
     heads = [word for word, row in enumerate(rows) if _is_predicate(row, at)]
     cells = [*zip(*(row[at.brackets] for row in rows), strict=True)]
     if not heads and {cell for column in cells for cell in column} <= {"*"}:
@@ -62,9 +62,8 @@ def parse(block: list[columns.Line], file: str) -> Sentence:
     sentence.frames = []
     for head, column in zip(heads, cells or [()] * len(heads), strict=True):
         spans = sorted(_spans(sentence, column), key=lambda span: span.words.start)
-        verb = next(
-            (each.words for each in spans if each.role == "V" and head in each.words), range(head, head + 1)
-        )
+        verbs = (span.words for span in spans if span.role == "V" and head in span.words)
+        verb = next(verbs, range(head, head + 1))
         predicate = span_of(sentence.words, verb.start, verb.stop)
         arguments = tuple(each for each in spans if each.role != "V")
         sentence.frames.append(Frame(head, predicate, _sense(rows[head], at), arguments))
@@ -97,38 +96,37 @@ def _spans(sentence: Sentence, column: Sequence[str]) -> Iterator[Argument]:
         raise error_at(sentence, first, f"the argument {role} begins here and never ends")
 
 
-def text_of(sentence: Sentence, document: int, number: int) -> str:
+def text_of(sentence: Sentence, document: str, number: int) -> str:
     """A sentence from another format is written in PropBank's layout."""
-    if (source := sentence._source) and source.layout == LAYOUT:
-        lines, places = list(source.lines), [place for place, _ in source.word_lines]
+    source = sentence.kept(LAYOUT)
+    if not sentence.words:
+        return "".join(f"{line}\n" for line in source.lines) if source else ""
+    if source:
+        lines = source.word_lines
     else:
-        places = list(range(len(sentence.words)))
-        lines = [f"{document}\t{number}\t{at}\t{columns.form_of(sentence, at)}\t-\t*\t-\t-" for at in places]
-    if not places:
-        return "".join(f"{line}\n" for line in lines)
-    rows = [columns.split(lines[place]) for place in places]
+        forms = (columns.form_of(sentence, index) for index in range(len(sentence.words)))
+        lines = [f"{document}\t{number}\t{index}\t{form}\t-\t*\t-\t-" for index, form in enumerate(forms)]
+    rows = [columns.split(line) for line in lines]
     at, frames = _places(rows), {frame.head: frame for frame in sentence.frames or ()}
     assert at is not None
     cells = [_cells(sentence, frames[head]) for head in sorted(frames)]
-    for word, (place, row) in enumerate(zip(places, rows, strict=True)):
+    for word, row in enumerate(rows):
         if word in frames or _is_predicate(row, at):
             _mark(row, at, frames.get(word), sentence.words[word])
         row[at.brackets] = [column[word] for column in cells]
-        lines[place] = ("\t" if "\t" in lines[place] else " ").join(row)
-    return "\n".join(lines) + "\n\n"
+        lines[word] = ("\t" if "\t" in lines[word] else " ").join(row)
+    return "\n".join(source.rewritten(lines) if source else lines) + "\n\n"
 
 
 def _mark(row: list[str], at: _Places, frame: Frame | None, word: Word) -> None:
     lemma = sense = "-"
     if frame is not None:
-        own, _, number = (frame.sense or "XX").rpartition(".")
-        lemma = (
-            row[at.lemma]
-            if row[at.lemma] != "-"
-            else own or word.lemma or word.form.lower().strip("-*") or "_"
-        )
-        is_number_fit = at.word or number.isdecimal()  # CoNLL-2005 has digits alone.
-        sense = (number if is_number_fit else "-") if at.is_numbered else frame.sense or "XX"
+        lemma, sense = row[at.lemma], frame.sense or "XX"
+        sense_lemma, _, number = sense.rpartition(".")
+        if lemma == "-":
+            lemma = sense_lemma or word.lemma or word.form.lower().strip("-*") or "_"
+        if at.is_numbered:  # CoNLL-2005, whose word comes first, has digits alone.
+            sense = number if at.word or number.isdecimal() else "-"
     row[at.lemma] = lemma
     if at.sense is not None:
         row[at.sense] = sense

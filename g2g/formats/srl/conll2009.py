@@ -4,17 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from g2g.errors import InputError
 from g2g.formats import columns, conllu
-from g2g.formats.document import Document, Sentence, Source, Word, nonempty_sentences
+from g2g.formats.document import Document, Sentence, Word, nonempty_sentences
 from g2g.formats.srl import head_columns
 
 LAYOUT = "conll2009"
-_LEMMA, _HEAD, _DEPREL, _FILLPRED, _PRED = (
-    2,
-    8,
-    10,
-    12,
-    13,
-)  # The predicted twin of the first three follows each.
+_LEMMA, _HEAD, _DEPREL = 2, 8, 10  # The predicted twin of each follows it.
+_FILLPRED, _PRED = 12, 13
 
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
@@ -29,26 +24,23 @@ def is_own(block: list[columns.Line]) -> bool:
 
 def parse(block: list[columns.Line], file: str) -> Sentence:
     places = [place for place, (_, line) in enumerate(block) if not line.startswith("#")]
-    source = Source(file, [line for _, line in block], [(at, block[at][0]) for at in places], layout=LAYOUT)
     if not places:
         raise InputError(f"{file}:{block[0][0]}: this sentence has no words")
     rows, words = columns.table([block[place] for place in places], file), list[Word]()
-    for row, (_, number) in zip(rows, source.word_lines, strict=True):
+    for row, place in zip(rows, places, strict=True):
+        number = block[place][0]
         if len(row) < _FILLPRED:
             raise InputError(
                 f"{file}:{number}: expected the 14 or more columns of CoNLL-2009, got {len(row)}"
             )
         if row[0] != str(len(words) + 1):
             raise InputError(f"{file}:{number}: expected word {len(words) + 1}, got the ID {row[0]!r}")
-        lemma, head, deprel = (
-            next((cell for cell in (row[at + 1], row[at]) if cell != "_"), None)
-            for at in (_LEMMA, _HEAD, _DEPREL)
-        )
+        lemma, head, deprel = (_predicted_or_gold(row, at) for at in (_LEMMA, _HEAD, _DEPREL))
         if head is not None and not head.isdecimal():
             raise InputError(f"{file}:{number}: expected a number or _ as HEAD, got {head!r}")
         words.append(Word(row[1], head=None if head is None else int(head), deprel=deprel, lemma=lemma))
-    conllu.check_heads(words, source)
-    sentence = Sentence(words, _source=source)
+    sentence = columns.sentence_from(words, file, LAYOUT, block, places)
+    conllu.check_heads(sentence)
     if len(rows[0]) > _FILLPRED:
         marks = [[*row, "_"][_FILLPRED : _PRED + 1] for row in rows]
         senses = {
@@ -60,21 +52,22 @@ def parse(block: list[columns.Line], file: str) -> Sentence:
     return sentence
 
 
+def _predicted_or_gold(row: list[str], at: int) -> str | None:
+    return next((cell for cell in (row[at + 1], row[at]) if cell != "_"), None)
+
+
 def write(documents: Iterable[Document]) -> Iterator[str]:
     return (text_of(sentence) for document in documents for sentence in nonempty_sentences([document]))
 
 
 def text_of(sentence: Sentence) -> str:
-    if (source := sentence._source) and source.layout == LAYOUT:
-        lines, places = list(source.lines), [place for place, _ in source.word_lines]
-    else:
-        lines = [_new_line(sentence, index) for index in range(len(sentence.words))]
-        places = list(range(len(lines)))
+    source = sentence.kept(LAYOUT)
+    lines = source.word_lines if source else [_new_line(sentence, at) for at in range(len(sentence.words))]
     if sentence.frames is not None:
         marks = {frame.head: ["Y", frame.sense or "_"] for frame in sentence.frames}
-        for word, (place, row) in enumerate(zip(places, head_columns.cells_of(sentence, "_"), strict=True)):
-            lines[place] = "\t".join([*columns.split(lines[place])[:_FILLPRED], *marks.get(word, "__"), *row])
-    return "\n".join(lines) + "\n\n"
+        for word, roles in enumerate(head_columns.cells_of(sentence, "_")):
+            lines[word] = "\t".join([*columns.split(lines[word])[:_FILLPRED], *marks.get(word, "__"), *roles])
+    return "\n".join(source.rewritten(lines) if source else lines) + "\n\n"
 
 
 def _new_line(sentence: Sentence, index: int) -> str:

@@ -23,6 +23,7 @@ def _with_ends_apart(lines: Iterable[str]) -> Iterator[columns.Line]:
 
 def write(documents: Iterable[Document]) -> Iterator[str]:
     for index, document in enumerate(documents):
+        name = "_".join((document.name or "").lstrip("#").split()) or str(index)
         for number, sentence in enumerate(document.sentences):
-            is_2009 = sentence._source and sentence._source.layout == conll2009.LAYOUT
-            yield conll2009.text_of(sentence) if is_2009 else brackets.text_of(sentence, index, number)
+            is_2009 = sentence.source.layout == conll2009.LAYOUT
+            yield conll2009.text_of(sentence) if is_2009 else brackets.text_of(sentence, name, number)

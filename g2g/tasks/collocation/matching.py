@@ -60,7 +60,6 @@ def label_and_split(
         by_first[phrase[0]].add(phrase)
     splits, notes, unmatched = {name: list[Sentence]() for name in _SPLITS}, Counter[str](), list[Sentence]()
     for sentence in sentences:
-        assert sentence._source is not None
         names, taken = set(), set[int]()
         for pair, base, collocate in _matches(sentence, listed, by_first):
             names.add(_SPLITS[hashlib.sha256(f"{seed} {pair}".encode()).digest()[0] * len(_SPLITS) // 256])
@@ -70,8 +69,8 @@ def label_and_split(
                 taken |= {*base, *collocate}
                 spans = (span_of(sentence.words, each.start, each.stop) for each in (base, collocate))
                 sentence.collocations.append(Collocation(listed[pair], *spans))
-        source, places = sentence._source, [(place + 1, line) for place, line in sentence._source.word_lines]
-        sentence._source = dataclasses.replace(source, lines=[_NOTICE, *source.lines], word_lines=places)
+        source, places = sentence.source, [place + 1 for place in sentence.source.places]
+        sentence.source = dataclasses.replace(source, block=[(0, _NOTICE), *source.block], places=places)
         if len(names) > 1:
             notes["sentences left out, since their collocations belong to different splits"] += 1
         else:

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
-import torch
 from torch import nn
 from transformers import PreTrainedModel
 
+from g2g.errors import InputError
 from g2g.formats import collocations
-from g2g.formats.document import Document, Sentence, Tree
+from g2g.formats.document import Document, Sentence, Tree, nonempty_sentences, sentences_of
 from g2g.nn import subwords
 from g2g.nn.ranges import rows
-from g2g.nn.refinement import Pass
+from g2g.nn.refinement import Item, PassInput, PassOutput
+from g2g.tasks.collocation import CollocationOptions
 from g2g.tasks.syntax import TreeConfig, TreeReader
+from g2g.tasks.task_model import Corpus
 
 
 class CollocationConfig(TreeConfig):
@@ -24,15 +26,10 @@ class CollocationConfig(TreeConfig):
 
 
 @dataclass(frozen=True)
-class Item:
+class CollocationItem(Item):
     sentence: Sentence
     text: str | None
-    pieces: subwords.Pieces
     tree: Tree | None
-    start: None = None
-
-    def __len__(self) -> int:
-        return len(self.pieces)
 
 
 class CollocationTagger(TreeReader):
@@ -49,36 +46,40 @@ class CollocationTagger(TreeReader):
         self.function = nn.Linear(self.encoder.width, 1 + len(self.functions))
         self.post_init()
 
-    def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
-        pairs = [(each, document.text) for document in documents for each in document.sentences if each.words]
-        sentences = [sentence for sentence, _ in pairs]
-        fields = zip(pairs, self._split(sentences), self.input_trees(sentences, required=False), strict=True)
-        return [Item(*pair, pieces, tree) for pair, pieces, tree in fields]
+    @classmethod
+    def for_training(cls, options: CollocationOptions, transformer: PreTrainedModel, corpus: Corpus) -> Self:
+        for name, documents in corpus._asdict().items():
+            if not any(sentence.collocations for sentence in sentences_of(documents)):
+                raise InputError(f"--{name}: found no Collocation tag; see g2g match")
+        functions = {x.function for sentence in sentences_of(corpus.train) for x in sentence.collocations}
+        return cls.reading_trees(options, transformer, corpus.train, functions=sorted(functions))
 
-    def forward(
-        self,
-        items: Sequence[Item],
-        graphs: Sequence[Any],
-        counts: Sequence[bool] | None = None,
-        decode: bool = True,
-    ) -> Pass:
-        """Each sentence's tags, or with `counts` the loss. The sentence's function only helps training."""
+    def make_items(
+        self, documents: Sequence[Document], gold: Sequence[Document] | None = None
+    ) -> list[CollocationItem]:
+        sentences = nonempty_sentences(documents)
+        texts = [document.text for document in documents for _ in nonempty_sentences([document])]
+        trees = self.input_trees(sentences, required=False)
+        return list(map(CollocationItem, self._split(sentences), sentences, texts, trees))
+
+    def forward(self, batch: PassInput[CollocationItem, list[str]]) -> PassOutput[list[str]]:
+        """Each sentence's tags, or in training the loss. The sentence's function only helps training."""
+        items = batch.items
         row = subwords.pack([item.pieces for item in items], self.device)
         vectors = self.dropout(self.encoder(row, self.optional_trees(row, [item.tree for item in items])))
         scores = self.tagger(rows(vectors, row.first)).float()
-        if counts is None:
+        if batch.loss_weights is None:
             best = scores.argmax(1).split([len(item.sentence.words) for item in items])
-            return Pass(None, [_well_formed([self.tags[tag] for tag in own.tolist()]) for own in best])
+            return PassOutput(None, [_well_formed([self.tags[tag] for tag in ids.tolist()]) for ids in best])
         tags = [self.tags.index(tag) for item in items for tag in collocations.tags_of(item.sentence)]
-        first = (item.sentence.collocations[:1] for item in items)
-        functions = [1 + self.functions.index(own[0].function) if own else 0 for own in first]
-        pairs = (scores, tags), (self.function(rows(vectors, row.opening)).float(), functions)
-        losses = [
-            nn.functional.cross_entropy(own, torch.tensor(gold, device=self.device)) for own, gold in pairs
-        ]
-        return Pass(losses[0] + losses[1], None)
+        by_sentence = (item.sentence.collocations for item in items)
+        functions = [1 + self.functions.index(found[0].function) if found else 0 for found in by_sentence]
+        function_scores = self.function(rows(vectors, row.opening)).float()
+        tag_loss = nn.functional.cross_entropy(scores, row.ids.new_tensor(tags))
+        function_loss = nn.functional.cross_entropy(function_scores, row.ids.new_tensor(functions))
+        return PassOutput(tag_loss + function_loss, None)
 
-    def annotate(self, item: Item, history: list[list[str]]) -> None:
+    def annotate(self, item: CollocationItem, history: list[list[str]]) -> None:
         item.sentence.collocations = collocations.from_tags(item.sentence, history[-1], item.text)
 
 
@@ -86,6 +87,3 @@ def _well_formed(tags: list[str]) -> list[str]:
     """An inside tag that continues nothing begins a span."""
     pairs = zip(["", *tags], tags, strict=False)
     return [f"B{tag[1:]}" if tag[0] == "I" and before[1:] != tag[1:] else tag for before, tag in pairs]
-
-
-Model = CollocationTagger

@@ -1,1 +1,79 @@
 """Coreference by graph refinement, over whole documents."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from g2g.errors import InputError
+from g2g.flags import Options, flag
+from g2g.formats.coref import conll2012, corefud, jsonl
+from g2g.formats.document import Document
+from g2g.metrics import coreference
+from g2g.show.clusters import CLUSTERS
+from g2g.tasks.options import Term, TrainingOptions
+from g2g.tasks.task import Scores, Task
+
+Context = Literal["linked", "full", "windows", "reduced"]
+
+
+def _byte_count(given: str | int) -> int:
+    """GB is a power of 1,000; GiB and G are powers of 1,024. Python may give a number of bytes."""
+    if type(given) is int and given > 0:
+        return given
+    if not (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([KMGT])(IB|B|)", str(given).upper())):
+        raise InputError(f"expected a size with its unit, such as 8GiB or 500MB, got {given}")
+    return int(float(match[1]) * (1000 if match[3] == "B" else 1024) ** (1 + "KMGT".index(match[2])))
+
+
+@dataclass(kw_only=True)
+class CorefOptions(TrainingOptions):
+    epochs: int = 10
+    new_learning_rate: float = 1e-3
+    table_learning_rate: float = 1e-2
+    passes: int = 4
+    training_passes: int = 3
+    terms: Sequence[Term] = ("key", "query", "value", "bias")
+    context: Context = flag("linked", "how a long document is read")
+    memory: int | None = flag(
+        None, "such as 8GiB (default: what the device has free)", "SIZE", parse=_byte_count, is_setting=False
+    )
+    singletons: bool = flag(True, "keep and score clusters of one mention")
+    segment_length: int = flag(256, "in subwords", lowest=8)
+    links: int = flag(2, "from a mention, on each side")
+    graph_noise: float = flag(0.2, "of links moved in training", highest=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.passes > 1 or self.context == "reduced") and min(self.passes, self.training_passes) < 2:
+            cause = "the first pass only finds mentions"
+            raise InputError(f"{cause}, so --passes and --training-passes must be 2 or more")
+
+
+@dataclass(kw_only=True)
+class CorefScoringOptions(Options):
+    singletons: bool = flag(True, "whether clusters of one mention count")
+
+
+def _score(gold: Iterable[Document], predicted: Iterable[Document], singletons: bool) -> Scores:
+    return coreference.score(gold, map(jsonl.as_predicted, predicted), singletons) | {
+        "singletons": singletons
+    }
+
+
+def _recognises(suffix: str, opening: str) -> bool:
+    marker = r'"sentences"\s*:' if suffix == "jsonl" else r"#begin document|global\.Entity"
+    return bool(re.search(marker, opening))
+
+
+COREF = Task(
+    name="coref",
+    model="g2g.tasks.coref.model:Coref",
+    options=CorefOptions,
+    scoring_options=CorefScoringOptions,
+    layouts={"jsonl": jsonl, "conll": conll2012, "conllu": corefud},
+    recognises=_recognises,
+    score=_score,
+    best_by="conll",
+    view=CLUSTERS,
+)

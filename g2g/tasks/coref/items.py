@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from g2g.formats.document import Document
-from g2g.nn.subwords import Pieces
+from g2g.nn import refinement
 from g2g.tasks.coref.graph import Mentions
 
 NUM_TAGS = 8
@@ -32,16 +32,11 @@ class Words(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Item:
+class Item(refinement.Item):
     document: Document
     offset: int  # of its first word in the document
-    pieces: Pieces
     words: Words
     gold: Mentions | None
-    start: None = None
-
-    def __len__(self) -> int:
-        return len(self.pieces)
 
     @property
     def size(self) -> int:
@@ -68,4 +63,6 @@ def _is_quoted(forms: Sequence[str], index: int, was: bool) -> bool:
 
 
 def _case(form: str) -> int:
-    return 1 + (form.isupper() and len(form) > 1) if form[:1].isupper() else 0 if form.islower() else 3
+    if form[:1].isupper():
+        return 2 if form.isupper() and len(form) > 1 else 1
+    return 0 if form.islower() else 3

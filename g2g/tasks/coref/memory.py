@@ -1,14 +1,22 @@
 """An estimate of training's peak memory, and the settings that keep it within a limit."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import psutil
 import torch
 
+from g2g.errors import InputError
+from g2g.nn.precision import uses_bfloat16
+from g2g.tasks.coref import CorefOptions
 from g2g.tasks.coref.antecedents import CHUNKS
-from g2g.tasks.coref.model import Coref
+from g2g.tasks.coref.items import Item
+
+if TYPE_CHECKING:
+    from g2g.tasks.coref.model import Coref
 
 _M_MMAP_THRESHOLD = -3
 _RUNTIME = {"cpu": 800 * 2**20, "cuda": 256 * 2**20}  # the libraries, or their workspaces
@@ -23,7 +31,7 @@ class Plan:
     recomputes: bool  # each layer in backward, which takes about a third more time
     chunk: int
 
-    def apply(self, model: Coref) -> None:
+    def apply(self, model: "Coref") -> None:
         model.antecedents.chunk = self.chunk
         if self.recomputes:
             for encoder in model.encoders():
@@ -33,13 +41,44 @@ class Plan:
                 ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 7 * 2**20)
 
 
+def fit(model: "Coref", train: list[Item], dev: list[Item], batch: int, options: CorefOptions) -> str:
+    """Takes the fastest plan that fits, and says which. If none does, the run stops before it starts."""
+    limit = options.memory or available(model.device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    bfloat16 = uses_bfloat16(options.precision, model.device)
+    longest, longest_dev = max(train, key=len), max(dev, key=len)
+    corpus = CORPUS_WORD * sum(item.size for item in (*train, *dev)) * (model.device.type == "cpu")
+    for plan in plans(model.device):
+        plan_needs = corpus + estimate(model, batch, bfloat16, plan)
+        needed = max(plan_needs, corpus + estimate(model, len(longest_dev), bfloat16, plan, False))
+        if needed <= limit:
+            plan.apply(model)
+            return (
+                f"expecting at most {gib(needed)} of {gib(limit)}: layers are "
+                f"{'recomputed' if plan.recomputes else 'kept'}, and chunks have {plan.chunk} mentions"
+            )
+    item = longest if plan_needs > limit else longest_dev
+    remedies = {
+        "a larger --memory": True,
+        "--context windows": model.config.context != "windows",
+        "a smaller --batch-tokens": batch > 2 * len(longest),
+        "--precision bfloat16": not bfloat16,
+        "--freeze-embeddings": not options.freeze_embeddings,
+        "a smaller --encoder": True,
+    }
+    raise InputError(
+        f"--memory: the document {item.document.name or repr(item.document.words[0].form + ' ...')} has "
+        f"{len(item):,} subwords and needs about {gib(needed)}, but there is {gib(limit)}; try "
+        + ", ".join(remedy for remedy, helps in remedies.items() if helps)
+    )
+
+
 def plans(device: torch.device) -> list[Plan]:
     """Fastest first."""
     largest = CHUNKS.get(device.type, CHUNKS["cpu"])
     return [Plan(recomputes, largest // parts) for recomputes in (False, True) for parts in (1, 4)]
 
 
-def estimate(model: Coref, subwords: int, bfloat16: bool, plan: Plan, trains: bool = True) -> int:
+def estimate(model: "Coref", subwords: int, bfloat16: bool, plan: Plan, trains: bool = True) -> int:
     """Bytes, for a batch of so many subwords. Without `trains`, for scoring it between epochs."""
     config, element = model.encoder.transformer.config, 2 if bfloat16 else 4
     width, layers = config.hidden_size, config.num_hidden_layers

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self, get_args
 
 import torch
 from torch import Tensor, nn
@@ -13,17 +13,19 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from g2g.errors import InputError
+from g2g.formats.coref import jsonl
 from g2g.formats.document import Document, Span, span_of
+from g2g.metrics import coreference
 from g2g.nn import subwords
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
-from g2g.nn.refinement import Pass
-from g2g.nn.task_model import TaskConfig, TaskModel
-from g2g.tasks.coref import antecedents, graph, mentions, reduced, windows
+from g2g.nn.refinement import PassInput, PassOutput, after_each_pass
+from g2g.tasks.coref import Context, CorefOptions, antecedents, graph, memory, mentions, reduced, windows
 from g2g.tasks.coref.graph import Candidates, Mentions
 from g2g.tasks.coref.items import NUM_TAGS, Item, describe_words
+from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel
 
-CONTEXTS = ("linked", "full", "windows", "reduced")
+CONTEXTS = get_args(Context)
 MAX_WORDS = 2_000_000  # of a document; three times War and Peace
 _ROUNDS = 2  # of decoding by cluster; more changed nothing on LitBank
 _DETECTOR_SCALE = 0.1  # At full size, its vectors drown the second encoder's word embeddings.
@@ -63,6 +65,36 @@ class Coref(TaskModel):
         graph.open_heads(self.encoder)
         self.post_init()
 
+    @classmethod
+    def for_training(cls, options: CorefOptions, transformer: PreTrainedModel, corpus: Corpus) -> Self:
+        for name, documents in corpus._asdict().items():
+            if not any(document.clusters for document in documents):
+                raise InputError(f"--{name}: expected coreference annotation, and found no mention")
+        within = [span for document in corpus.train for span in _within_sentences(document)]
+        total = sum(len(cluster) for document in corpus.train for cluster in document.clusters)
+        if outside := total - len(within):
+            cause = f"{outside} mentions cross a sentence's end, where none is found"
+            warnings.warn(f"--train: {cause}", stacklevel=1)
+        config = CorefConfig.of(
+            options,
+            transformer,
+            terms=options.terms if options.passes > 1 else [],
+            longest_mention=max([CorefConfig.longest_mention, *(len(span.words) for span in within)]),
+        )
+        return cls(config, transformer)
+
+    def fit_memory(self, options: CorefOptions, train: list[Item], dev: list[Item], batch_tokens: int) -> str:
+        return memory.fit(self, train, dev, batch_tokens, options)
+
+    def dev_scores(self, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
+        """Also the CoNLL F1 after each pass."""
+        keys, singletons = [document.clusters for document in gold], self.config.singletons
+        scores = coreference.score(gold, predicted, singletons)
+        for number, clusters in after_each_pass([document.history for document in predicted]):
+            pairs = zip(keys, clusters, strict=True)
+            scores[f"conll_{number}"] = coreference.score_clusters(pairs, singletons)["conll"]
+        return scores
+
     def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
         for each in documents:
             if (words := sum(len(sentence.words) for sentence in each.sentences)) > MAX_WORDS:
@@ -86,16 +118,10 @@ class Coref(TaskModel):
             forms, start, stop = sentences[part.start : part.stop], offsets[part.start], offsets[part.stop]
             own = None if gold is None else gold.select((gold.first >= start) & (gold.last < stop), -start)
             pieces = subwords.split_document(self.tokenizer, forms, limit)
-            yield Item(document, start, pieces, describe_words(forms, self.device), own)
+            yield Item(pieces, document, start, describe_words(forms, self.device), own)
 
-    def forward(
-        self,
-        items: Sequence[Item],
-        graphs: Sequence[Any],
-        counts: Sequence[bool] | None = None,
-        decode: bool = True,
-    ) -> Pass:
-        """One pass that reads `graphs`. With `counts`, also the loss of the items that count."""
+    def forward(self, batch: PassInput[Item, Mentions]) -> PassOutput[Mentions]:
+        items, graphs = batch.items, batch.previous
         row = subwords.pack([item.pieces for item in items], self.device)
         is_first = graphs[0] is None
         pieces, row = self._encode(row, items, graphs)
@@ -103,7 +129,7 @@ class Coref(TaskModel):
         losses, results = [], []
         with torch.autocast(self.device.type, enabled=False):
             for number, (item, vectors, before) in enumerate(zip(items, by_item, graphs, strict=True)):
-                detected = None if is_first else before.detected
+                detected = None if before is None else before.detected
                 loss, found = (0.0, detected[0]) if detected else self._find_mentions(item, vectors)
                 if is_first and self.config.passes > 1:
                     result = graph.from_candidates(found, torch.arange(len(found.first), device=self.device))
@@ -114,15 +140,15 @@ class Coref(TaskModel):
                     loss = loss + link_loss
                 losses.append(loss)
                 results.append(dataclasses.replace(result, detected=detected))
-        if counts is None:
-            return Pass(None, results)
-        total: Any = sum(loss * count for loss, count in zip(losses, counts, strict=True)) / len(row.first)
-        if (
-            self.detector is not None and not is_first
-        ):  # Every weight must join the loss that processes share.
+        if batch.loss_weights is None:
+            return PassOutput(None, results)
+        weighted = (loss * weight for loss, weight in zip(losses, batch.loss_weights, strict=True))
+        total: Any = sum(weighted) / len(row.first)
+        if self.detector is not None and not is_first:
+            # Every weight must join the loss that processes share.
             idle = (*self.detector.parameters(), *self.mentions.parameters())
             total = total + sum(0 * weight.flatten()[0] for weight in idle)
-        return Pass(total, results)
+        return PassOutput(total, results)
 
     def _encode(
         self, row: subwords.Row, items: Sequence[Item], graphs: Sequence[Any]
@@ -175,10 +201,11 @@ class Coref(TaskModel):
         if self.config.context != "windows":
             return super()._annotate_all(items, passes)
         for _, group in itertools.groupby(items, lambda item: id(item.document)):
-            own = list(group)
-            self.annotate(
-                own[0], windows.refine(lambda item, given: self([item], [given]).graphs[0], own, passes)
-            )
+            parts = list(group)
+            self.annotate(parts[0], windows.refine(self._one_pass, parts, passes))
+
+    def _one_pass(self, item: Item, previous: Mentions | None) -> Mentions:
+        return self(PassInput([item], [previous])).graphs[0]
 
     def annotate(self, item: Item, history: list[Mentions]) -> None:
         document, words = item.document, item.document.words
@@ -191,6 +218,10 @@ class Coref(TaskModel):
                 [each for each in clusters.values() if self.config.singletons or len(each) > 1]
             )
         document.clusters = document.history[-1]
+        jsonl.forget_predicted(document)
 
 
-Model = Coref
+def _within_sentences(document: Document) -> list[Span]:
+    sentence_of = [number for number, sentence in enumerate(document.sentences) for _ in sentence.words]
+    spans = itertools.chain.from_iterable(document.clusters)
+    return [span for span in spans if sentence_of[span.words[0]] == sentence_of[span.words[-1]]]

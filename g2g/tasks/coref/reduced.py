@@ -14,9 +14,8 @@ def reduce(row: Row, first: Tensor, last: Tensor) -> tuple[Row, Tensor]:
 
     Words keep their numbers and pieces their positions. `first` and `last` are the candidates' words.
     """
-    is_covered = torch.zeros(
-        len(row.first) + 1, dtype=torch.bool, device=first.device
-    )  # The last is word -1.
+    # One more than the words: the last stands for word -1.
+    is_covered = torch.zeros(len(row.first) + 1, dtype=torch.bool, device=first.device)
     is_covered[members(first, last)[1]] = True
     is_text = is_covered[row.word]
     is_separator = is_text.roll(1) & ~is_text

@@ -11,7 +11,6 @@ from g2g.formats.trees import first_fault
 from g2g.metrics.edges import edges_of
 from g2g.ops import chu_liu_edmonds
 
-DECODINGS = ("free", "ordered", "tree")
 _PRIOR = -3.0  # Most pairs have no edge.
 
 
@@ -27,8 +26,8 @@ def losses(scores: Tensor, gold: Sequence[Tensor], decoding: str) -> Tensor:
     """[items]. `gold` is the item, source and target of each pair, once."""
     item, source, target = gold
     if decoding == "tree":
-        own = -scores[item, source].log_softmax(1).gather(1, target[:, None])[:, 0]
-        return scores.new_zeros(len(scores)).index_add(0, item, own)
+        by_pair = -scores[item, source].log_softmax(1).gather(1, target[:, None])[:, 0]
+        return scores.new_zeros(len(scores)).index_add(0, item, by_pair)
     return nn.functional.softplus(scores).sum((1, 2)).index_add(0, item, -scores[item, source, target])
 
 
@@ -41,10 +40,21 @@ def best_pairs(scores: Tensor, sizes: Tensor, decoding: str, most_per_node: floa
         return item, source, (heads[item, source] - 1).where(heads[item, source] > 0, source)
     limits = (sizes * most_per_node).ceil()  # An untrained model may admit every pair.
     score, place = scores.flatten(1).topk(min(int(limits.max()), scores[0].numel()), 1)
-    item, rank = (
-        (score > 0) & (torch.arange(score.shape[1], device=score.device) < limits[:, None])
-    ).nonzero(as_tuple=True)
+    is_within_limit = torch.arange(score.shape[1], device=score.device) < limits[:, None]
+    item, rank = ((score > 0) & is_within_limit).nonzero(as_tuple=True)
     return item, place[item, rank] // scores.shape[1], place[item, rank] % scores.shape[1]
+
+
+def leads_from_parents(sentences: Sequence[Sentence], decoding: str) -> bool:
+    """Also checks that the decoding can give each graph. A tree's edges may lead either way."""
+    faults = {
+        from_parent: [error for sentence in sentences if (error := fault(sentence, decoding, from_parent))]
+        for from_parent in (False, True)
+    }
+    from_parent = len(faults[True]) < len(faults[False])
+    if faults[from_parent]:
+        raise faults[from_parent][0]
+    return from_parent
 
 
 def fault(sentence: Sentence, decoding: str, from_parent: bool) -> InputError | None:

@@ -28,12 +28,10 @@ class Encoding:
             for source, target, label in edges or ()
         ]
         item, source, target, kind = row.ids.new_tensor(table).view(-1, 4).T
-        own_first = row.first[row.word]
-        later = ((row.word >= 0) & (own_first != torch.arange(len(row.ids), device=item.device))).nonzero()[
-            :, 0
-        ]
+        word_start, pieces = row.first[row.word], torch.arange(len(row.ids), device=item.device)
+        later = pieces[(row.word >= 0) & (word_start != pieces)]
         source = torch.cat([row.first[row.first_word[item] + source], later])
-        target = torch.cat([row.first[row.first_word[item] + target], own_first[later]])
+        target = torch.cat([row.first[row.first_word[item] + target], word_start[later]])
         label = 1 + torch.cat([kind, torch.full_like(later, _LATER_PIECE)])
         rows, columns, labels = map(
             torch.cat, ((source, target), (target, source), (label, label + self._kinds))

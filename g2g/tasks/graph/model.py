@@ -4,7 +4,7 @@ import dataclasses
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +14,16 @@ from g2g.errors import InputError
 from g2g.formats.document import Document, Edge, Sentence, sentences_of
 from g2g.formats.graphs import edges_of
 from g2g.formats.text import Text, as_document
+from g2g.metrics import edges as metric
+from g2g.metrics.pairing import overlap_scores
 from g2g.nn import subwords
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
-from g2g.nn.refinement import Pass
+from g2g.nn.refinement import Item, PassInput, PassOutput, after_each_pass
 from g2g.nn.scorers import PairClassifier, PairScorer
-from g2g.nn.task_model import TaskConfig, TaskModel, check_length
-from g2g.tasks.graph import decoding
+from g2g.tasks.graph import GraphOptions, decoding
 from g2g.tasks.graph.encoding import Encoding
+from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel, check_length
 
 Edges = tuple[Edge, ...]
 
@@ -41,13 +43,8 @@ class GraphConfig(TaskConfig):
 
 
 @dataclasses.dataclass(frozen=True)
-class Item:
+class GraphItem(Item):
     sentence: Sentence
-    pieces: subwords.Pieces
-    start: None = None
-
-    def __len__(self) -> int:
-        return len(self.pieces)
 
 
 class GraphModel(TaskModel):
@@ -66,6 +63,36 @@ class GraphModel(TaskModel):
         self.classifier = PairClassifier(width, size, len(self.labels) + config.most_labels, dropout)
         self.post_init()
 
+    @classmethod
+    def for_training(cls, options: GraphOptions, transformer: PreTrainedModel, corpus: Corpus) -> Self:
+        for name, documents in corpus._asdict().items():
+            if not sum(
+                len(metric.edges_of(sentence)) for sentence in sentences_of(documents) if _size(sentence)
+            ):
+                raise InputError(f"--{name}: expected some edges, and found none")
+        sentences = [sentence for sentence in sentences_of(corpus.train) if _size(sentence)]
+        gold = [edge for sentence in sentences for edge in sentence.edges or ()]
+        labels_by_pair = [Counter(edge[:2] for edge in sentence.edges or ()) for sentence in sentences]
+        densest = max(len(pairs) / _size(x) for pairs, x in zip(labels_by_pair, sentences, strict=True))
+        config = GraphConfig.of(
+            options,
+            transformer,
+            input_labels=sorted({edge.label for x in sentences for edge in x.input_edges}, key=repr),
+            labels=sorted({edge.label for edge in gold}, key=repr),
+            from_parent=decoding.leads_from_parents(sentences, options.decoding),
+            has_loops=any(edge.source == edge.target for edge in gold),
+            most_labels=max(count for pairs in labels_by_pair for count in pairs.values()),
+            most_pairs_per_node=max(GraphConfig.most_pairs_per_node, 4 * densest),
+        )
+        return cls(config, transformer)
+
+    def dev_scores(self, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
+        """Also the F1 after each pass."""
+        scores, keys = metric.score(gold, predicted), [set(x.edges or ()) for x in sentences_of(gold)]
+        for number, graphs in after_each_pass([sentence.history for sentence in sentences_of(predicted)]):
+            scores[f"f1_{number}"] = overlap_scores(zip(keys, map(set, graphs), strict=True))["f1"]
+        return scores
+
     def predict(
         self, text: Text, *, input_edges: Sequence[Any] = (), nodes: Sequence[str] = (), **options: Any
     ) -> Document:
@@ -77,44 +104,35 @@ class GraphModel(TaskModel):
             document.sentences[0].nodes, document.sentences[0].input_edges = [*nodes], [*input_edges]
         return super().predict(document, **options)
 
-    def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
-        sentences = [*sentences_of(documents)]
-        for each in sentences:
-            check_length(each)
-            size = len(each.words) + len(each.nodes)
-            each.input_edges = edges_of(each.input_edges, "input_edges", size)
-            each.edges = each.edges if size else []
-            for label in {edge.label for edge in each.input_edges} - self.encoding.input_ids.keys():
-                warnings.warn(
-                    f"training had no input edge labelled {label!r}, so it tells nothing", stacklevel=1
-                )
-        # Each extra node is a text of its own, so its place in the list means nothing.
-        parts = [
-            [*filter(None, [[x.form for x in each.words]]), *([x] for x in each.nodes)] for each in sentences
-        ]
-        texts = [text for own in parts for text in own]
+    def make_items(
+        self, documents: Sequence[Document], gold: Sequence[Document] | None = None
+    ) -> list[GraphItem]:
+        for sentence in sentences_of(documents):
+            check_length(sentence)
+            sentence.input_edges = edges_of(sentence.input_edges, "input_edges", _size(sentence))
+            if not _size(sentence):
+                sentence.edges = []
+            for label in {edge.label for edge in sentence.input_edges} - self.encoding.input_ids.keys():
+                cause = f"training had no input edge labelled {label!r}, so it tells nothing"
+                warnings.warn(cause, stacklevel=1)
+        sentences = [sentence for sentence in sentences_of(documents) if _size(sentence)]
+        texts = [text for sentence in sentences for text in _texts(sentence)]
         pieces = iter(subwords.split_words(self.tokenizer, texts, self.encoder.segment_limit))
-        pairs = zip(sentences, parts, strict=True)
-        return [Item(each, subwords.concatenate([next(pieces) for _ in own])) for each, own in pairs if own]
+        return [GraphItem(subwords.concatenate([next(pieces) for _ in _texts(x)]), x) for x in sentences]
 
-    def forward(
-        self,
-        items: Sequence[Item],
-        graphs: Sequence[Edges | None],
-        counts: Sequence[bool] | None = None,
-        decode: bool = True,
-    ) -> Pass:
-        """One pass that reads `graphs`. With `counts`, also the loss of the items that count."""
+    def forward(self, batch: PassInput[GraphItem, Edges]) -> PassOutput[Edges]:
+        items = batch.items
         row = subwords.pack([item.pieces for item in items], self.device).with_whole_items()
-        relations = self.encoding.encode(row, [item.sentence.input_edges for item in items], graphs)
+        relations = self.encoding.encode(row, [item.sentence.input_edges for item in items], batch.previous)
         vectors, sizes = rows(self.encoder(row, relations), row.first).float(), row.item.bincount()
         with torch.autocast(self.device.type, enabled=False):
             scores = self.pairs(vectors, row.words_by_item().clamp(min=0))
             scores, loss = decoding.masked(scores, sizes, self.config.decoding), None
-            if counts is not None:
+            if batch.loss_weights is not None:
                 losses = self._losses(items, scores, vectors, row)
-                loss = (losses * torch.tensor(counts, device=self.device)).sum() / len(vectors)
-            return Pass(loss, self._decode(scores.detach(), vectors, row, sizes) if decode else None)
+                loss = (losses * losses.new_tensor(batch.loss_weights)).sum() / len(vectors)
+            decoded = self._decode(scores.detach(), vectors, row, sizes) if batch.needs_graphs else None
+        return PassOutput(loss, decoded)
 
     def _classify(self, vectors: Tensor, row: subwords.Row, pairs: Sequence[Tensor]) -> list[Tensor]:
         scores = self.classifier(*(rows(vectors, row.first_word[pairs[0]] + end) for end in pairs[1:]))
@@ -124,7 +142,9 @@ class GraphModel(TaskModel):
         """The scorers lead from a child to its parent."""
         return Edge(edge.target, edge.source, edge.label) if self.config.from_parent else edge
 
-    def _losses(self, items: Sequence[Item], scores: Tensor, vectors: Tensor, row: subwords.Row) -> Tensor:
+    def _losses(
+        self, items: Sequence[GraphItem], scores: Tensor, vectors: Tensor, row: subwords.Row
+    ) -> Tensor:
         edges = [(at, *self._turned(x)) for at, item in enumerate(items) for x in item.sentence.edges or ()]
         sizes = Counter(edge[:3] for edge in edges)
         pairs = [*sizes]
@@ -134,10 +154,10 @@ class GraphModel(TaskModel):
             pairs += [(at, node, node) for at, node in nodes if (at, node) not in children]
         losses = decoding.losses(scores, [*self._columns(3, pairs)], self.config.decoding)
         *ends, label, size = self._columns(5, ((*x[:3], self.label_ids[x[3]], sizes[x[:3]]) for x in edges))
-        own = zip(self._classify(vectors, row, ends), (label, size - 1), strict=True)
-        return losses.index_add(
-            0, ends[0], sum(nn.functional.cross_entropy(*x, reduction="none") for x in own) / size
-        )
+        label_scores, size_scores = self._classify(vectors, row, ends)
+        label_loss = nn.functional.cross_entropy(label_scores, label, reduction="none")
+        size_loss = nn.functional.cross_entropy(size_scores, size - 1, reduction="none")
+        return losses.index_add(0, ends[0], (label_loss + size_loss) / size)
 
     @torch.no_grad()
     def _decode(self, scores: Tensor, vectors: Tensor, row: subwords.Row, sizes: Tensor) -> list[Edges]:
@@ -145,15 +165,21 @@ class GraphModel(TaskModel):
         labels, how_many = self._classify(vectors, row, pairs)
         columns = (*pairs, labels.topk(self.config.most_labels, 1).indices, how_many.argmax(1) + 1)
         graphs: list[list[Edge]] = [[] for _ in scores]
-        for at, source, target, best, count in sorted(zip(*(each.tolist() for each in columns), strict=True)):
+        for at, source, target, best, count in sorted(zip(*(x.tolist() for x in columns), strict=True)):
             if source != target or self.config.has_loops:
                 graphs[at] += [
                     self._turned(Edge(source, target, self.labels[x])) for x in sorted(best[:count])
                 ]
         return [tuple(edges) for edges in graphs]
 
-    def annotate(self, item: Item, history: list[Edges]) -> None:
+    def annotate(self, item: GraphItem, history: list[Edges]) -> None:
         item.sentence.history, item.sentence.edges = history, [*history[-1]]
 
 
-Model = GraphModel
+def _size(sentence: Sentence) -> int:
+    return len(sentence.words) + len(sentence.nodes)
+
+
+def _texts(sentence: Sentence) -> list[list[str]]:
+    """Each extra node is a text of its own, so its place in the list means nothing."""
+    return [text for text in (sentence.forms, *([node] for node in sentence.nodes)) if text]

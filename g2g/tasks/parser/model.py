@@ -3,22 +3,25 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from g2g.formats.document import Document, Sentence, Tree, error_at, nonempty_sentences
-from g2g.formats.trees import set_tree, tree_of
+from g2g.formats.document import Document, Sentence, Tree, error_at, nonempty_sentences, sentences_of
+from g2g.formats.trees import deprels_of, set_tree, tree_of
+from g2g.metrics import attachment
+from g2g.metrics.pairing import paired_sentences
 from g2g.nn import subwords
 from g2g.nn import trees as graph
 from g2g.nn.encoder import GraphEncoder
-from g2g.nn.refinement import Pass
+from g2g.nn.refinement import Item, PassInput, PassOutput, after_each_pass
 from g2g.nn.scorers import LabelScorer, PairScorer
-from g2g.nn.task_model import check_length
 from g2g.ops import chu_liu_edmonds
+from g2g.tasks.parser import PARSER, ParserOptions
 from g2g.tasks.syntax import TreeConfig, TreeReader
+from g2g.tasks.task_model import Corpus, check_length
 
 
 class ParserConfig(TreeConfig):
@@ -31,15 +34,10 @@ class ParserConfig(TreeConfig):
 
 
 @dataclass(frozen=True)
-class Item:
+class ParserItem(Item):
     sentence: Sentence
-    pieces: subwords.Pieces
     tags: list[int]
-    start: Tree | None
     gold: Tree | None
-
-    def __len__(self) -> int:
-        return len(self.pieces)
 
 
 class Parser(TreeReader):
@@ -60,15 +58,53 @@ class Parser(TreeReader):
         )
         self.post_init()
 
-    def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
+    @classmethod
+    def for_training(cls, options: ParserOptions, transformer: PreTrainedModel, corpus: Corpus) -> Self:
+        for sentence in nonempty_sentences(corpus.dev):  # now, and not after the first epoch
+            tree_of(sentence)
+        has_start = bool(options.start_parser or options.start_train)
+        tags = {word.upos or "_" for document in corpus.train for word in document.words}
+        config = ParserConfig.of(
+            options,
+            transformer,
+            terms=options.terms if options.passes > 1 or has_start else [],
+            start="input" if has_start else "empty",
+            deprels=deprels_of(corpus.train),
+            tags=sorted(tags) if options.tags else None,
+        )
+        model = cls(config, transformer)
+        if options.start_parser:
+            model.use_parser(options.start_parser)
+        return model
+
+    def training_inputs(self, options: ParserOptions, gold: Corpus) -> Corpus:
+        if not (options.start_train and options.start_dev):
+            return gold
+        starts = Corpus(
+            list(PARSER.annotated(options.start_train)), list(PARSER.annotated(options.start_dev))
+        )
+        for sides in zip(gold, starts, strict=True):
+            list(paired_sentences(*sides))  # The words must be the same.
+        return starts
+
+    def dev_scores(self, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
+        """Also the LAS after each pass; pass 0 is the start."""
+        scores, keys = attachment.score(gold, predicted), [*map(tree_of, sentences_of(gold))]
+        for number, trees in after_each_pass([sentence.history for sentence in sentences_of(predicted)]):
+            name = f"las_{number if self.config.start == 'empty' else number - 1}"
+            scores[name] = attachment.las_of_trees([*zip(keys, trees, strict=True)])
+        return scores
+
+    def make_items(
+        self, documents: Sequence[Document], gold: Sequence[Document] | None = None
+    ) -> list[ParserItem]:
         sentences = nonempty_sentences(documents)
         for sentence in sentences:
             check_length(sentence)
         starts = self.input_trees(sentences)
         trees = [None] * len(sentences) if gold is None else [*map(tree_of, nonempty_sentences(gold))]
-        pieces = self._split(sentences)
-        tags = map(self._tags_of, sentences)
-        return [Item(*fields) for fields in zip(sentences, pieces, tags, starts, trees, strict=True)]
+        fields = zip(self._split(sentences), sentences, map(self._tags_of, sentences), trees, strict=True)
+        return [ParserItem(*values, start=start) for values, start in zip(fields, starts, strict=True)]
 
     def _tags_of(self, sentence: Sentence) -> list[int]:
         if not self.tag_ids:
@@ -78,16 +114,10 @@ class Parser(TreeReader):
                 raise error_at(sentence, index, f"this parser reads UPOS tags, and {word.form!r} has none")
         return [self.tag_ids.get(word.upos or "", -1) for word in sentence.words]
 
-    def forward(
-        self,
-        items: Sequence[Item],
-        trees: Sequence[Any],
-        counts: Sequence[bool] | None = None,
-        decode: bool = True,
-    ) -> Pass:
-        """One pass that reads `trees`. With `counts`, also the loss of the items that count."""
+    def forward(self, batch: PassInput[ParserItem, Tree]) -> PassOutput[Tree]:
+        items, trees = batch.items, [tree for tree in batch.previous if tree is not None]
         row = subwords.pack([item.pieces for item in items], self.device)
-        relations = None if trees[0] is None else graph.encode(row, trees, self.deprel_ids)
+        relations = graph.encode(row, trees, self.deprel_ids) if trees else None
         tags = torch.tensor(
             [tag for item in items for tag in item.tags], dtype=torch.long, device=self.device
         )
@@ -96,14 +126,15 @@ class Parser(TreeReader):
         with torch.autocast(self.device.type, enabled=False):  # bfloat16 would tie close arcs.
             scores, place = self._score_arcs(vectors, row, sizes)
             loss = None
-            if counts is not None:
+            if batch.loss_weights is not None:
                 gold = [item.gold for item in items if item.gold]
                 heads, deprels = graph.flatten(gold, self.deprel_ids, self.device)
                 losses = nn.functional.cross_entropy(scores[row.item, place], heads, reduction="none")
                 labels = self._score_labels(vectors, row, heads)
                 losses = losses + nn.functional.cross_entropy(labels, deprels, reduction="none")
-                loss = (losses * torch.tensor(counts, device=self.device)[row.item]).mean()
-            return Pass(loss, self._decode(scores, place, vectors, row, sizes) if decode else None)
+                loss = (losses * losses.new_tensor(batch.loss_weights)[row.item]).mean()
+            decoded = self._decode(scores, place, vectors, row, sizes) if batch.needs_graphs else None
+        return PassOutput(loss, decoded)
 
     def _score_arcs(self, vectors: Tensor, row: subwords.Row, sizes: list[int]) -> tuple[Tensor, Tensor]:
         """[sentences, dependent, head] with the root as node 0, and each word's node."""
@@ -112,14 +143,12 @@ class Parser(TreeReader):
         pieces[row.item, place] = row.first
         nodes = torch.arange(1 + max(sizes), device=self.device)
         is_padding = nodes > torch.tensor(sizes, device=self.device)[:, None, None]
-        return self.arcs(vectors, pieces).masked_fill_(
-            is_padding | (nodes == nodes[:, None]), -torch.inf
-        ), place
+        is_barred = is_padding | (nodes == nodes[:, None])
+        return self.arcs(vectors, pieces).masked_fill_(is_barred, -torch.inf), place
 
     def _score_labels(self, vectors: Tensor, row: subwords.Row, heads: Tensor) -> Tensor:
-        return self.labels(
-            *(vectors.index_select(0, at) for at in (row.first, graph.head_pieces(row, heads)))
-        )
+        dependents = vectors.index_select(0, row.first)
+        return self.labels(dependents, vectors.index_select(0, graph.head_pieces(row, heads)))
 
     @torch.no_grad()
     def _decode(
@@ -131,9 +160,6 @@ class Parser(TreeReader):
         all_heads, bounds = heads.tolist(), itertools.pairwise([0, *itertools.accumulate(sizes)])
         return [Tree(tuple(all_heads[start:stop]), tuple(deprels[start:stop])) for start, stop in bounds]
 
-    def annotate(self, item: Item, history: list[Tree]) -> None:
+    def annotate(self, item: ParserItem, history: list[Tree]) -> None:
         item.sentence.history = history if item.start is None else [item.start, *history]
         set_tree(item.sentence, history[-1])
-
-
-Model = Parser

@@ -14,7 +14,7 @@ def of_state(sentence: Pieces, state: State, with_attached: bool) -> tuple[Piece
     A word is its first subword. One that is left out has the opening token's place.
     """
     lists = [[*state.stack, 0], [*reversed(state.buffer), 0], sorted(state.attached) if with_attached else []]
-    word = np.array([each for own in lists for each in own]) - 1
+    word = np.array([word for words in lists for word in words]) - 1
     ids = np.where(word >= 0, sentence.ids[sentence.first[word]], sentence.ids[-1])
     ids[0] = sentence.ids[0]
     first = np.zeros_like(sentence.first)

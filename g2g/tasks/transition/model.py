@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from g2g.formats.document import Document, Sentence, Tree, nonempty_sentences
-from g2g.formats.trees import set_tree, tree_of
+from g2g.formats.trees import deprels_of, set_tree, tree_of
 from g2g.nn import subwords, trees
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
-from g2g.nn.refinement import Pass
-from g2g.nn.task_model import TaskConfig, TaskModel, check_length
-from g2g.tasks.transition import layout
+from g2g.nn.refinement import Item, PassInput, PassOutput
+from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel, check_length
+from g2g.tasks.transition import TransitionOptions, layout
 from g2g.tasks.transition.summaries import Composition, History
 from g2g.tasks.transition.system import Action, Move, State, oracle
 
@@ -37,15 +37,10 @@ class TransitionConfig(TaskConfig):
 
 
 @dataclasses.dataclass(frozen=True)
-class Item:
+class TransitionItem(Item):
     sentence: Sentence
-    pieces: subwords.Pieces
     actions: Sequence[Action] = ()  # the oracle's
     steps: Sequence[int] = ()  # those of them that this item trains
-    start: None = None
-
-    def __len__(self) -> int:
-        return len(self.pieces)
 
 
 class TransitionParser(TaskModel):
@@ -70,6 +65,22 @@ class TransitionParser(TaskModel):
         self.labels = self._classifier(2, 2 * len(self.deprels))  # for each direction
         self.post_init()
 
+    @classmethod
+    def for_training(cls, options: TransitionOptions, transformer: PreTrainedModel, corpus: Corpus) -> Self:
+        for sentence in nonempty_sentences(corpus.dev):  # now, and not after the first epoch
+            tree_of(sentence)
+        is_state = options.variant == "state"
+        usually_composes = is_state and not options.graph_input
+        config = TransitionConfig.of(
+            options,
+            transformer,
+            terms=options.terms if options.graph_input else [],
+            deprels=deprels_of(corpus.train),
+            history=is_state if options.history is None else options.history,
+            composition=usually_composes if options.composition is None else options.composition,
+        )
+        return cls(config, transformer)
+
     def _classifier(self, words: int, classes: int) -> nn.Module:
         config = self.config
         hidden = nn.Linear(
@@ -78,61 +89,58 @@ class TransitionParser(TaskModel):
         output = nn.Linear(config.classifier_size, classes)
         return nn.Sequential(hidden, nn.LeakyReLU(), nn.Dropout(config.classifier_dropout), output)
 
-    def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
+    def make_items(
+        self, documents: Sequence[Document], gold: Sequence[Document] | None = None
+    ) -> list[TransitionItem]:
         """In training, each state that needs its own encoding is an item, so a batch mixes sentences."""
         sentences, items = nonempty_sentences(documents), []
         for sentence, pieces in zip(sentences, self._split(sentences), strict=True):
             check_length(sentence, MAX_WORDS)
             if gold is None:
-                items.append(Item(sentence, pieces))
+                items.append(TransitionItem(pieces, sentence))
                 continue
             actions, state, steps = oracle(tree_of(sentence)), State(len(sentence.words)), list[int]()
             for step, action in enumerate(actions):
                 steps += [] if state.must_shift() else [step]
                 state.apply(action)
             groups = [steps] if self.encodes_once else [[step] for step in steps]
-            items += [Item(sentence, pieces, actions, group) for group in groups]
+            items += [TransitionItem(pieces, sentence, actions, group) for group in groups]
         return items
 
-    def forward(
-        self,
-        items: Sequence[Item],
-        graphs: Sequence[Any],
-        counts: Sequence[bool] | None = None,
-        decode: bool = True,
-    ) -> Pass:
-        """Each sentence's tree, or with `counts` the loss of the oracle's actions."""
-        if counts is None:
-            return Pass(None, self._parse(items))
+    def forward(self, batch: PassInput[TransitionItem, Tree]) -> PassOutput[Tree]:
+        """Each sentence's tree, or in training the loss of the oracle's actions."""
+        items = batch.items
+        if batch.loss_weights is None:
+            return PassOutput(None, self._parse(items))
         steps = [(at, item, step) for at, item in enumerate(items) for step in item.steps]
         states = [State(len(item.sentence.words), item.actions[:step]) for _, item, step in steps]
         moves, labels = self._score(self._encode(items, states), [at for at, _, _ in steps], states)
         actions = (item.actions[step] for _, item, step in steps)
-        move, deprel = self._columns(
-            2, ((each.move, self.deprel_ids.get(each.deprel, -1)) for each in actions)
-        )
+        gold = ((action.move, self.deprel_ids.get(action.deprel, -1)) for action in actions)
+        move, deprel = self._columns(2, gold)
         is_arc = deprel >= 0
         loss = nn.functional.cross_entropy(labels[is_arc, move[is_arc]], deprel[is_arc], reduction="sum")
-        return Pass(nn.functional.cross_entropy(moves, move) + loss / len(states), None)
+        return PassOutput(nn.functional.cross_entropy(moves, move) + loss / len(states), None)
 
-    def _parse(self, items: Sequence[Item]) -> list[Tree]:
+    def _parse(self, items: Sequence[TransitionItem]) -> list[Tree]:
         """The sentences advance together, and each leaves the batch when it is parsed."""
         states = [State(len(item.sentence.words)) for item in items]
         fixed = self._encode(items, states) if self.encodes_once else None
         while active := [at for at, state in enumerate(states) if not state.is_final()]:
-            own = [states[at] for at in active]
-            for state in own:
+            unfinished = [states[at] for at in active]
+            for state in unfinished:
                 while state.must_shift():
                     state.apply(Action(Move.SHIFT))
-            encoded = fixed or self._encode([items[at] for at in active], own)
-            moves, labels = self._score(encoded, active if fixed else range(len(own)), own)
-            for state, move, best in zip(
-                own, moves.argmax(1).tolist(), labels.argmax(2).tolist(), strict=True
-            ):
+            encoded = fixed or self._encode([items[at] for at in active], unfinished)
+            moves, labels = self._score(encoded, active if fixed else range(len(active)), unfinished)
+            choices = zip(unfinished, moves.argmax(1).tolist(), labels.argmax(2).tolist(), strict=True)
+            for state, move, best in choices:
                 state.apply(Action(Move(move), self.deprels[best[move]] if move <= Move.RIGHT else ""))
         return [state.tree() for state in states]
 
-    def _encode(self, items: Sequence[Item], states: Sequence[State]) -> tuple[Tensor, subwords.Row]:
+    def _encode(
+        self, items: Sequence[TransitionItem], states: Sequence[State]
+    ) -> tuple[Tensor, subwords.Row]:
         """There is a state for each item, unless the sentence alone is encoded."""
         added = graph = tags = None
         if self.lists is None:
@@ -141,13 +149,12 @@ class TransitionParser(TaskModel):
             row, added = self._state_input(items, states, self.lists)
         if self.config.graph_input:
             graph = trees.encode(row, [state.tree() for state in states], {})
-            tags = self._columns(
-                1, ([self.deprel_ids.get(x, -1)] for state in states for x in state.deprels)
-            )[0]
+            deprels = [self.deprel_ids.get(deprel, -1) for state in states for deprel in state.deprels]
+            tags = row.ids.new_tensor(deprels)
         return self.encoder(row, graph, tags, added), row
 
     def _state_input(
-        self, items: Sequence[Item], states: Sequence[State], list_vectors: Tensor
+        self, items: Sequence[TransitionItem], states: Sequence[State], list_vectors: Tensor
     ) -> tuple[subwords.Row, Tensor]:
         pairs = zip(items, states, strict=True)
         pieces, lists = zip(
@@ -170,9 +177,8 @@ class TransitionParser(TaskModel):
         """[states, moves] with -inf for an illegal one, and [states, direction, relations]."""
         vectors, row = encoded
         owner, focus = self._columns(1, zip(owners)).T, self._columns(3, map(State.focus, states)).T
-        piece = row.first[row.first_word[owner] + (focus - 1).clamp(min=0)].where(
-            focus > 0, row.opening[owner]
-        )
+        word_piece = row.first[row.first_word[owner] + (focus - 1).clamp(min=0)]
+        piece = word_piece.where(focus > 0, row.opening[owner])
         words = rows(torch.cat([vectors.float(), self.missing]), piece.where(focus >= 0, len(vectors)))
         past = [self.history(states)] if self.history else []
         with torch.autocast(self.device.type, enabled=False):
@@ -181,9 +187,6 @@ class TransitionParser(TaskModel):
         is_legal = torch.tensor([state.legal() for state in states], device=self.device)
         return moves.nan_to_num().masked_fill(~is_legal, -torch.inf), labels
 
-    def annotate(self, item: Item, history: list[Tree]) -> None:
+    def annotate(self, item: TransitionItem, history: list[Tree]) -> None:
         item.sentence.history = history[-1:]
         set_tree(item.sentence, history[-1])
-
-
-Model = TransitionParser

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import nn
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from g2g import tasks
 from g2g.errors import InputError
 from g2g.formats.document import Document, Sentence, error_at
 from g2g.formats.text import Text, as_document
@@ -16,16 +17,30 @@ from g2g.nn.blocks import block_tokens
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.precision import uses_bfloat16
 from g2g.nn.subwords import Pieces, runs, split_words
+from g2g.tasks.options import TrainingOptions
 
 MAX_WORDS = 20_000  # The scores of a sentence's pairs take 4 n^2 bytes, several times over.
 _READ_AHEAD_WORDS = 10_000
 
 
+class Corpus(NamedTuple):
+    train: list[Document]
+    dev: list[Document]
+
+
 class TaskConfig(PreTrainedConfig):
+    """What is saved beside the weights. A task adds its own fields, and a `model_type` of "g2g-NAME"."""
+
     g2g_format_version: int = saving.FORMAT_VERSION
     transformer: dict[str, Any] | None = None  # the pretrained encoder's configuration
     terms: list[str] | None = None
     passes: int = 1
+
+    @classmethod
+    def of(cls, options: TrainingOptions, transformer: PreTrainedModel, **values: Any) -> Self:
+        """For a new model. A field that is not in `values` takes the option of its name, if there is one."""
+        named = {name: value for name, value in vars(options).items() if hasattr(cls, name)}
+        return cls(**named | values, transformer=transformer.config.to_dict())
 
     def to_diff_dict(self) -> dict[str, Any]:
         """Defaults are saved too, so that a later release's cannot change a saved model."""
@@ -33,17 +48,41 @@ class TaskConfig(PreTrainedConfig):
 
 
 class TaskModel(PreTrainedModel):
-    """A task gives three steps: `make_items` (annotation to graph), `forward` (one pass), and `annotate`."""
+    """A task writes `for_training` and three steps: `make_items`, `forward` and `annotate`."""
 
     encoder: GraphEncoder
     tokenizer: PreTrainedTokenizerBase
 
+    @classmethod
+    def for_training(cls, options: Any, transformer: PreTrainedModel, corpus: Corpus) -> Self:
+        """A new model around a pretrained encoder, with the labels of `corpus`. `options` are the task's."""
+        raise NotImplementedError
+
     def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Any]:
+        """What the passes read, each a `refinement.Item`. In training, `gold` has their annotation."""
+        raise NotImplementedError
+
+    def forward(self, batch: refinement.PassInput[Any, Any]) -> refinement.PassOutput[Any]:
+        """One pass: encodes the items with their previous graphs, and gives a loss, new graphs, or both."""
         raise NotImplementedError
 
     def annotate(self, item: Any, history: list[Any]) -> None:
         """Writes the last graph into the item's document."""
         raise NotImplementedError
+
+    def training_inputs(self, options: Any, gold: Corpus) -> Corpus:
+        """The documents that training gives the model, if they are not the gold ones."""
+        return gold
+
+    def fit_memory(self, options: Any, train: list[Any], dev: list[Any], batch_tokens: int) -> str | None:
+        """May adapt the model to its items and its largest batch before training, and say how."""
+        return None
+
+    def dev_scores(self, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
+        """What each epoch reports, the task's `best_by` among it."""
+        task = tasks.get(self.task)
+        scores = task.score(gold, predicted, **vars(task.scoring_options()))
+        return {name: value for name, value in scores.items() if not isinstance(value, bool)}
 
     def predict(self, text: Text, *, passes: int | None = None, precision: str = "auto") -> Document:
         """Annotates raw text, sentences as lists of words, or a copy of a `Document`.
@@ -79,6 +118,7 @@ class TaskModel(PreTrainedModel):
 
     @property
     def task(self) -> str:
+        """Its name, as `g2g.write` and `g2g.evaluate` take it."""
         return str(self.config.model_type).removeprefix("g2g-")
 
     def output_format(self, of_input: str) -> str:
@@ -86,7 +126,7 @@ class TaskModel(PreTrainedModel):
         return of_input
 
     def _split(self, sentences: Sequence[Sentence]) -> list[Pieces]:
-        forms = [[word.form for word in sentence.words] for sentence in sentences]
+        forms = [sentence.forms for sentence in sentences]
         return split_words(self.tokenizer, forms, self.encoder.segment_limit)
 
     def _columns(self, width: int, table: Iterable[Sequence[int]]) -> torch.Tensor:

@@ -1,0 +1,44 @@
+"""What a task declares. Everything outside its folder asks this object, and never looks at its name."""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from g2g.flags import Options
+from g2g.formats import files
+from g2g.formats.document import Document
+from g2g.show.page import View
+from g2g.tasks.options import PredictionOptions, TrainingOptions
+
+if TYPE_CHECKING:
+    from g2g.tasks.task_model import TaskModel
+
+Scores = dict[str, float]  # in percent, and as booleans the conventions that they follow
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    name: str  # Its models have the type "g2g-NAME".
+    model: str  # "module:Class" of a `TaskModel`; named and not imported, since only it needs torch
+    options: type[TrainingOptions] = TrainingOptions
+    prediction_options: type[PredictionOptions] = PredictionOptions
+    scoring_options: type[Options] = Options
+    layouts: files.Layouts
+    recognises: Callable[[str, str], bool] = lambda suffix, opening: False  # a file, by its first lines
+    score: Callable[..., Scores]  # takes gold and predicted documents, and the scoring options by name
+    best_by: str  # the score that chooses the epoch
+    view: View
+
+    def model_class(self) -> type["TaskModel"]:
+        return pkgutil.resolve_name(self.model)
+
+    def annotated(
+        self, data: Iterable[str | Document], given_format: str | None = None
+    ) -> Iterator[Document]:
+        """The documents of `data`, whose paths stand for annotated files."""
+        for item in data:
+            if isinstance(item, Document):
+                yield item
+            else:
+                yield from files.read([item], self.layouts, given_format, annotated=True)
