@@ -15,6 +15,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "demo": "run the kernel beside the alternatives, and train a tiny parser",
     "info": "list the back ends and instruction sets, and say which can run here",
+    "bench": "time attention on your own shape and device, beside SDPA and the gather form",
     "train": "train a model",
     "predict": "annotate a file",
     "evaluate": "score predictions against gold annotation",

@@ -20,19 +20,25 @@ def gather_attention(
     attn_mask: Tensor | None = None,
 ) -> Tensor:
     """The three terms through n x L tables: no n x n x d tensor, but several of n x n for each head."""
+    rel_key, rel_query, rel_value = (table.to(query.dtype) for table in (rel_key, rel_query, rel_value))
     labels = relations.long()[:, None].expand(-1, query.shape[1], -1, -1)
     score = query @ key.mT + (query @ rel_key.T).gather(3, labels) + (rel_query @ key.mT).gather(2, labels)
     if attn_mask is not None:
         score = score.where(attn_mask, -torch.inf)
-    weight = (score * query.shape[3] ** -0.5).softmax(3)
+    weight = (score * query.shape[3] ** -0.5).softmax(3, torch.promote_types(score.dtype, torch.float32))
     by_label = weight.new_zeros(*weight.shape[:3], len(rel_value)).scatter_add(3, labels, weight)
-    return weight @ value + by_label @ rel_value
+    return weight.to(value.dtype) @ value + by_label.to(value.dtype) @ rel_value
 
 
 def plain_attention(
-    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, **_relations: Any
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    **_relations: Any,
 ) -> Tensor:
-    return torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask)
+    return torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p)
 
 
 # Each takes `relation_attention`'s keywords, with dense labels.

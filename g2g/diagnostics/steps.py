@@ -8,16 +8,22 @@ from torch import Tensor
 
 
 def model_inputs(
-    batch: int, length: int, heads: int, size: int, labels: int, dtype: torch.dtype = torch.float32
+    batch: int,
+    length: int,
+    heads: int,
+    size: int,
+    labels: int,
+    dtype: torch.dtype = torch.float32,
+    device: str = "cpu",
 ) -> dict[str, Tensor]:
     """Query, key and value stored token by token, as a model's projections leave them, and three tables."""
-    generator = torch.Generator().manual_seed(0)
+    seeded: dict[str, Any] = {"generator": torch.Generator(device).manual_seed(0), "device": device}
     inputs = {
-        name: torch.randn(batch, length, heads, size, generator=generator, dtype=dtype).transpose(1, 2)
+        name: torch.randn(batch, length, heads, size, dtype=dtype, **seeded).transpose(1, 2)
         for name in ("query", "key", "value")
     }
     for name in ("rel_key", "rel_query", "rel_value"):
-        inputs[name] = 0.5 * torch.randn(labels, size, generator=generator)
+        inputs[name] = 0.5 * torch.randn(labels, size, **seeded)
     return inputs
 
 

@@ -1,0 +1,120 @@
+"""The kernel and its alternatives behind one interface, for `g2g bench` and the benchmarks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from g2g.diagnostics import memory, steps
+from g2g.diagnostics.alternatives import gather_attention, plain_attention
+from g2g.diagnostics.workloads import Case
+from g2g.ops import RelationGraph, relation_attention
+from g2g_kernels.reference import reference_attention
+
+Inputs = dict[str, Any]  # `relation_attention`'s keywords
+
+MODES = {"forward": steps.forward_step, "training": steps.training_step}
+
+_CHECKED_ROWS = 16
+# Relative, in the norm. Half precision gets a few roundings of each side.
+_ALLOWED_ERROR = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2**-8, torch.bfloat16: 2**-5}
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    attend: Callable[..., Tensor]
+    adapt: Callable[[Inputs], Inputs] = dict  # keeps what it computes, in the form that it takes
+    bytes_a_pair: Callable[[Case], int] = lambda _: 0  # that a training step needs, erring high
+
+    def why_not(self, case: Case) -> str | None:
+        """Asked beforehand, since the system ends a process that runs out of host memory."""
+        vectors = 10 * case.heads * case.head_size * getattr(torch, case.dtype).itemsize
+        needed = case.batch * case.n * (vectors + case.n * self.bytes_a_pair(case))
+        free = memory.free_bytes(torch.device(case.device))
+        if needed <= free:
+            return None
+        return f"needs about {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free"
+
+    def checked_step(self, mode: str, inputs: Inputs) -> Callable[[], object]:
+        """The call to time, once its output has been seen to be right."""
+        inputs = self.adapt(inputs)
+        error = output_error(self.attend, inputs)
+        if not error <= _ALLOWED_ERROR[inputs["query"].dtype]:
+            raise ArithmeticError(f"{self.title}: the output's relative error is {error:.2g}")
+        return MODES[mode](self.attend, inputs)
+
+
+def output_error(attend: Callable[..., Tensor], inputs: Inputs) -> float:
+    """Of the first rows of the first head, which the formula can afford at any length."""
+    inputs = {name: x for name, x in inputs.items() if name != "dropout_p"}  # Each draws its own mask.
+    first = {name: x.cpu().double() for name, x in inputs.items() if name.startswith("rel_")}
+    first |= {name: inputs[name][:1, :1].cpu().double() for name in ("query", "key", "value")}
+    first["query"] = first["query"][:, :, :_CHECKED_ROWS]
+    rows, n = first["query"].shape[2], first["key"].shape[2]
+    labels = _first_labels(inputs.get("relations"), rows, n)
+    visible = _near(inputs, rows, n, torch.device("cpu")) | (labels > 0)
+    if "attn_mask" in inputs:
+        visible &= inputs["attn_mask"][0, 0, :rows].cpu()
+    expected = reference_attention(**first, relations=labels, attn_mask=visible)
+    got = attend(**inputs)[:1, :1, :rows].cpu()
+    return float((got - expected).norm() / expected.norm())
+
+
+def _first_labels(relations: RelationGraph | Tensor | None, rows: int, n: int) -> Tensor:
+    """[rows, n], without the whole matrix, which a long document could not hold."""
+    if isinstance(relations, Tensor):
+        return relations[0, :rows].cpu().long()
+    labels = torch.zeros(rows, n, dtype=torch.long)
+    if relations is not None:
+        row, col, label = relations._layout.edges()
+        checked = row < rows
+        labels[row[checked].cpu(), col[checked].cpu()] = label[checked].cpu().long()
+    return labels
+
+
+def _near(inputs: Inputs, rows: int, n: int, device: torch.device) -> Tensor:
+    """[rows, n]: which keys the first queries see without an edge."""
+    near = torch.ones(rows, n, dtype=torch.bool, device=device)
+    if "window" in inputs:
+        near = near.tril_(inputs["window"]).triu_(-inputs["window"])
+    if "segments" in inputs:
+        segments = inputs["segments"][0].to(device)
+        near &= segments[:rows, None] == segments
+    return near
+
+
+def with_dense_labels(inputs: Inputs) -> Inputs:
+    return _with_mask_for_window(inputs | {"relations": inputs["relations"].to_dense()})
+
+
+def without_relations(inputs: Inputs) -> Inputs:
+    return _with_mask_for_window({name: x for name, x in inputs.items() if not name.startswith("rel")})
+
+
+def _with_mask_for_window(inputs: Inputs) -> Inputs:
+    if "window" not in inputs:
+        return inputs
+    n = inputs["key"].shape[2]
+    visible = _near(inputs, n, n, inputs["key"].device)[None, None]
+    if "relations" in inputs:
+        visible = visible | (inputs["relations"][:, None] > 0)
+    return {name: x for name, x in inputs.items() if name != "window"} | {"attn_mask": visible}
+
+
+def _sdpa_bytes(case: Case) -> int:
+    if case.workload == "dropout" and case.device == "cpu":  # Only its unfused form has dropout there.
+        return 24 * case.heads
+    return 0 if case.window is None else 8
+
+
+CONTENDERS = {
+    "g2g": Contender("g2g", relation_attention),
+    "sdpa": Contender("SDPA, no relations", plain_attention, without_relations, _sdpa_bytes),
+    "gather": Contender("gather/scatter", gather_attention, with_dense_labels, lambda x: 20 * x.heads + 16),
+    "naive": Contender(
+        "n x n x d", reference_attention, with_dense_labels, lambda x: 20 * (x.heads + x.head_size)
+    ),
+}

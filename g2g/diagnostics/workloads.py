@@ -1,0 +1,130 @@
+"""The inputs on which attention is timed. All are seeded."""
+
+import functools
+import itertools
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from g2g.diagnostics import steps
+from g2g.ops import RelationGraph
+
+NUM_DEPRELS = 50
+NUM_LABELS = 2 * NUM_DEPRELS + 1
+SEGMENT = 512
+
+Tree = tuple[list[int], list[int]]  # per word: its head (from 0, -1 for the root word) and its relation
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call with the key, query and value tables. `workload` says what else it has.
+
+    tree       dependency trees laid end to end
+    dropout    the same, with dropout
+    sentences  the same in padded rows, with a key mask
+    dense      a label on every pair
+    window     n edges between random positions, to reach beyond `window`
+    segments   segments, and no edges
+    far_edges  segments, and 4 n edges between random positions
+    """
+
+    workload: str
+    n: int
+    batch: int = 1
+    heads: int = 12
+    head_size: int = 64
+    dtype: str = "float32"
+    device: str = "cpu"
+    window: int | None = None
+
+    def inputs(self, trees: Sequence[Tree] | None = None) -> dict[str, Any]:
+        """`relation_attention`'s keywords. The trees are generated unless given."""
+        shape = (self.batch, self.n, self.heads, self.head_size)
+        given: dict[str, Any] = steps.model_inputs(
+            *shape, NUM_LABELS, getattr(torch, self.dtype), self.device
+        )
+        for name, value in self._structure(trees or generated_trees()).items():
+            given[name] = value.to(self.device)
+        if self.workload == "dropout":
+            given["dropout_p"] = 0.1
+        if self.window is not None:
+            given["window"] = self.window
+        return given
+
+    def _structure(self, trees: Sequence[Tree]) -> dict[str, Tensor | RelationGraph]:
+        batch, n = self.batch, self.n
+        segments = torch.arange(n)[None] // min(SEGMENT, -(-n // 4))
+        match self.workload:
+            case "tree" | "dropout":
+                return {"relations": forest(trees, [n] * batch, n)}
+            case "sentences":
+                graph, mask = padded_sentences(trees, batch, n)
+                return {"relations": graph, "attn_mask": mask}
+            case "dense":
+                return {"relations": dense_graph(batch, n)}
+            case "window":
+                return {"relations": far_edges(batch, n, n)}
+            case "segments":
+                return {"segments": segments}
+            case "far_edges":
+                return {"relations": far_edges(batch, n, 4 * n), "segments": segments}
+        raise ValueError(f"there is no workload {self.workload!r}")
+
+
+@functools.cache
+def generated_trees() -> list[Tree]:
+    """About as long as a treebank's sentences."""
+    rng, trees = random.Random(0), []
+    for _ in range(2000):
+        length = 1 + int(rng.gammavariate(1.5, 8))
+        order = rng.sample(range(length), length)
+        heads = [-1] * length
+        for attached in range(1, length):
+            heads[order[attached]] = order[rng.randrange(attached)]
+        trees.append((heads, [rng.randrange(NUM_DEPRELS) for _ in heads]))
+    return trees
+
+
+def forest(trees: Sequence[Tree], lengths: list[int], width: int) -> RelationGraph:
+    """Each row holds consecutive sentences up to its length. A word whose head is cut off has none."""
+    sentences = itertools.cycle(trees)
+    heads, deprels = [], []
+    for length in lengths:
+        row_heads: list[int] = []
+        row_deprels: list[int] = []
+        while (start := len(row_heads)) < length:
+            tree_heads, tree_deprels = next(sentences)
+            row_heads += [start + head if 0 <= head < length - start else -1 for head in tree_heads]
+            row_deprels += tree_deprels
+        heads.append(row_heads[:length] + [-1] * (width - length))
+        deprels.append(row_deprels[:length] + [0] * (width - length))
+    return RelationGraph.from_heads(torch.tensor(heads), torch.tensor(deprels), NUM_DEPRELS)
+
+
+def padded_sentences(trees: Sequence[Tree], batch: int, n: int) -> tuple[RelationGraph, Tensor]:
+    """Rows of lengths spread from 3 n / 4 to n, as batching by length leaves them, and their key mask."""
+    lengths = torch.linspace(0.75 * n, n, batch).round().long()
+    return forest(trees, lengths.tolist(), n), (torch.arange(n) < lengths[:, None])[:, None, None]
+
+
+def far_edges(batch: int, n: int, count: int) -> RelationGraph:
+    """`count` edges a graph, between random positions."""
+    generator = torch.Generator().manual_seed(0)
+    by_item = []
+    for item in range(batch):
+        drawn = torch.randint(n * n, (2 * count,), generator=generator).unique()
+        by_item.append(item * n * n + drawn[torch.randperm(len(drawn), generator=generator)[:count]])
+    pairs = torch.cat(by_item)
+    labels = torch.randint(1, NUM_LABELS, pairs.shape, generator=generator)
+    return RelationGraph.from_edges(pairs // (n * n), pairs // n % n, pairs % n, labels, (batch, n, n))
+
+
+def dense_graph(batch: int, n: int) -> RelationGraph:
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.randint(NUM_LABELS, (batch, n, n), generator=generator, dtype=torch.uint8)
+    return RelationGraph.from_dense(labels)
