@@ -41,10 +41,18 @@ asan: $(INSTALLED)
 
 bench: bench-attention
 
+# A shared machine has slow spells, so a report takes the best median of several passes.
+PASSES ?= 3
+bench-coref bench-book: PASSES = 1
+RUNS = $(foreach pass,$(shell seq $(PASSES)),build/$*-$(pass).json)
+
 $(BENCHMARKS): bench-%: $(INSTALLED)
-	mkdir -p build
-	$(PYTHON) -m pytest bench/$* --benchmark-json=build/$*.json --benchmark-quiet
-	$(PYTHON) -m bench.$*.report build/$*.json
+	mkdir -p build && rm -f $(RUNS)
+	for run in $(RUNS); do \
+		$(PYTHON) -m pytest bench/$* --benchmark-min-rounds=1 --benchmark-max-time=0.4 --benchmark-quiet \
+			--benchmark-json=$$run || exit; \
+	done
+	$(PYTHON) -m bench.$*.report $(RUNS)
 
 clean:
 	rm -rf $(VENV) build *.egg-info g2g_kernels/*.so

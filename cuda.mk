@@ -1,5 +1,4 @@
 # Checks of the CUDA C++ kernels beyond `make test`.
-GPU_PYTHON ?= python3
 
 .PHONY: asan-cuda gpu-check-cuda gpu-rehearsal-cuda
 
@@ -12,9 +11,6 @@ asan-cuda: $(INSTALLED)
 	G2G_CUDA_HOST_ASAN=1 $(ASAN_ENVIRONMENT) $(PYTHON) -m pytest --capture=sys $(ASAN_CUDA_TESTS) \
 		-k "host$(if $(QUICK), and not (random_shapes or more_edges or order_of))"
 
-# The last stage of `make gpu-check`, which has built the module by then and keeps these lines of output.
-gpu-check-cuda:
-	$(GPU_PYTHON) -m bench.gpu.cuda_check
-
-gpu-rehearsal-cuda: $(INSTALLED)
-	TRITON_INTERPRET=1 $(PYTHON) -m bench.gpu.cuda_check --rehearse
+gpu-check-cuda gpu-rehearsal-cuda: STAGES = cuda
+gpu-check-cuda: gpu-check
+gpu-rehearsal-cuda: gpu-rehearsal

@@ -6,10 +6,30 @@ import subprocess
 import sys
 from typing import Any
 
+import pytest
 
-def rows_of(benchmark: Any, *arguments: object) -> list[dict[str, Any]]:
-    """Python, run once with these arguments, prints a JSON object a line."""
+_reported_seconds: list[float] = []
+
+
+def _clock() -> float:
+    return sum(_reported_seconds)
+
+
+# The plug-in then shows the time that the process reports, which leaves out its start-up.
+timed_by_the_process = pytest.mark.benchmark(timer=_clock)
+
+
+def measure(benchmark: Any, config: pytest.Config, threads: int, *arguments: object) -> None:
+    """Runs Python `--benchmark-min-rounds` times. It prints JSON with "step_seconds" and "bytes"."""
     command = [sys.executable, *map(str, arguments)]
-    options = {"text": True, "env": os.environ | {"THP_MEM_ALLOC_ENABLE": "1"}}
-    output = benchmark.pedantic(subprocess.check_output, [command], options, rounds=1)
-    return [json.loads(line) for line in output.splitlines()]
+    environment = os.environ | {"THP_MEM_ALLOC_ENABLE": "1", "OMP_NUM_THREADS": str(threads)}
+
+    def run() -> dict[str, Any]:
+        row = json.loads(subprocess.check_output(command, env=environment, cwd=config.rootpath))
+        if not row.pop("fits", True):
+            raise MemoryError
+        _reported_seconds.append(row.pop("step_seconds"))
+        return row
+
+    row = benchmark.pedantic(run, rounds=config.getoption("benchmark_min_rounds"))
+    benchmark.extra_info.update(peak_bytes=row.pop("bytes"), **row)

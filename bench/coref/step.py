@@ -89,10 +89,11 @@ def main() -> None:
     parser.add_argument("--dense", action="store_true", help="the n x n x d form")
     parser.add_argument("--keep-layers", action="store_true")
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--limit", type=float, help="give up beyond so many GiB")
     options = parser.parse_args()
     logging.disable_progress_bar()
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = options.device
     if options.dense:
         tables.relation_attention = _dense_form
     if options.limit:

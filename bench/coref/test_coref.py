@@ -2,16 +2,28 @@
 
 import pytest
 
-from bench.processes import rows_of
-
-LIMIT_GIB = 6  # beyond which the n x n x d form counts as not fitting
-STEPS = {
-    "base": ["12 x 768", 4096, 8192, 16384, 32768],
-    "dense": ["12 x 768", 256, 512, 1024, 2048, 4096, "--dense", "--limit", LIMIT_GIB],
-    "book-length": ["6 x 384", 131072],
-}
+from bench import processes
+from bench.coref.cases import BENCHMARKS, NAIVE_LIMIT_GIB
 
 
-@pytest.mark.parametrize("case", STEPS)
-def test_step(benchmark, case):
-    benchmark.extra_info.update(case=case, steps=rows_of(benchmark, "-m", "bench.coref.step", *STEPS[case]))
+@processes.timed_by_the_process
+@pytest.mark.cases(BENCHMARKS)
+def test_step(benchmark, pytestconfig, encoder, n, dtype, device, threads, contender):
+    command = [
+        "-m",
+        "bench.coref.step",
+        encoder.replace("x", " x "),
+        n,
+        "--precision",
+        dtype,
+        "--device",
+        device,
+    ]
+    if contender == "naive":
+        command += ["--dense", "--limit", NAIVE_LIMIT_GIB]
+    try:
+        processes.measure(benchmark, pytestconfig, threads, *command)
+    except MemoryError:
+        pytest.skip(f"it passes {NAIVE_LIMIT_GIB} GiB")
+    benchmark.extra_info["subwords"] = benchmark.extra_info.pop("n")  # Whole sentences may fall short of n.
+    del benchmark.extra_info["size"]

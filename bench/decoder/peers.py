@@ -11,40 +11,45 @@ import numpy as np
 import pytest
 import torch
 
-from g2g.ops.decoding import chu_liu_edmonds
+from g2g.ops import chu_liu_edmonds
 
-BATCH_SIZE = 32
-
-# Takes matrices and converts them to a decoder's liking. Returns the call to time, which gives a list of
-# either one matrix's heads or a padded batch's.
-Prepare = Callable[[Sequence[np.ndarray]], Callable[[], list[Any]]]
+# Takes matrices and a batch size, and converts them to a decoder's liking. Returns the call to time, which
+# gives a list of either one matrix's heads or a padded batch's.
+Prepare = Callable[[Sequence[np.ndarray], int], Callable[[], list[Any]]]
 
 
-def _batches(matrices: Sequence[np.ndarray], dtype: torch.dtype) -> list[tuple[torch.Tensor, torch.Tensor]]:
+def _batches(
+    matrices: Sequence[np.ndarray], size: int, dtype: torch.dtype
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
     batches = []
-    for first in range(0, len(matrices), BATCH_SIZE):
-        group = matrices[first : first + BATCH_SIZE]
+    for first in range(0, len(matrices), size):
+        group = matrices[first : first + size]
         lengths = [len(matrix) for matrix in group]
         padded = np.stack([np.pad(matrix, (0, max(lengths) - len(matrix))) for matrix in group])
         batches.append((torch.from_numpy(padded).to(dtype), torch.tensor(lengths)))
     return batches
 
 
-def _g2g(matrices: Sequence[np.ndarray], dtype: torch.dtype) -> Callable[[], list[Any]]:
-    batches = _batches(matrices, dtype)
+def _g2g(matrices: Sequence[np.ndarray], size: int, dtype: torch.dtype) -> Callable[[], list[Any]]:
+    batches = _batches(matrices, size, dtype)
     return lambda: [chu_liu_edmonds(scores, lengths) for scores, lengths in batches]
 
 
-def _ufal(matrices: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
+def _ufal(matrices: Sequence[np.ndarray], _size: int) -> Callable[[], list[Any]]:
     decode = pytest.importorskip("ufal.chu_liu_edmonds").chu_liu_edmonds
     doubles = [matrix.astype(np.float64) for matrix in matrices]
     return lambda: [decode(scores)[0] for scores in doubles]
 
 
-def _supar(matrices: Sequence[np.ndarray]) -> Callable[[], list[Any]]:
+def _supar(matrices: Sequence[np.ndarray], _size: int) -> Callable[[], list[Any]]:
     decode = _supar_functions().chuliu_edmonds
     copies = [torch.tensor(matrix) for matrix in matrices]  # It overwrites the diagonal and row 0.
     return lambda: [decode(scores) for scores in copies]
+
+
+def _read(matrices: Sequence[np.ndarray], _size: int, dtype: str) -> Callable[[], list[Any]]:
+    copies = [matrix.astype(dtype) for matrix in matrices]
+    return lambda: [scores.max() for scores in copies]
 
 
 @functools.cache
@@ -60,7 +65,11 @@ def _supar_functions() -> ModuleType:
 
 
 OURS: dict[str, Prepare] = {
-    "g2g float32": functools.partial(_g2g, dtype=torch.float32),
-    "g2g float64": functools.partial(_g2g, dtype=torch.float64),
+    "g2g_float32": functools.partial(_g2g, dtype=torch.float32),
+    "g2g_float64": functools.partial(_g2g, dtype=torch.float64),
 }
 PEERS: dict[str, Prepare] = {"ufal": _ufal, "supar": _supar}
+# One pass over the scores, which no decoder can avoid: what the caches alone do to growth.
+READERS: dict[str, Prepare] = {
+    f"numpy_max_{dtype}": functools.partial(_read, dtype=dtype) for dtype in ("float32", "float64")
+}

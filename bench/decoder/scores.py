@@ -42,7 +42,7 @@ def nested_scores(tree: Tree, rng: np.random.Generator) -> np.ndarray:
 
 SCORERS: dict[str, Scorer] = {
     "peaked": peaked_scores,
-    "parser-like": parser_like_scores,
+    "parser_like": parser_like_scores,
     "random": random_scores,
     "nested": nested_scores,
 }
@@ -50,7 +50,7 @@ SCORERS: dict[str, Scorer] = {
 
 def sentences(kind: str) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
-    return [SCORERS[kind](tree, rng) for tree in corpus.sentence_heads()]
+    return [SCORERS[kind](heads, rng) for heads, _ in corpus.trees()]
 
 
 def large_matrix(kind: str, nodes: int, seed: int = 0) -> np.ndarray:

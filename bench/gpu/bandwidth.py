@@ -4,39 +4,49 @@ A step's bytes are the fewest that it could move: each vector that an edge touch
 which all heads share, are left out.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import dataclasses
+from collections.abc import Callable
+from unittest.mock import patch
 
 import torch
 
-from bench import workloads
-from bench.gpu.cases import DTYPE, Scale
-from bench.gpu.speed import timing
-from g2g.diagnostics import steps
-from g2g.ops import RelationGraph
+from bench.gpu import clocks, timings
+from bench.gpu.jobs import Job, Result
+from bench.gpu.setting import Setting
+from g2g.ops import relation_attention
+from g2g_kernels import native, triton_backend
 from g2g_kernels.call import Call, Gradients, Tables
+from g2g_kernels.cuda_edges import CudaEdges
 from g2g_kernels.edge_half import EdgeHalf
 
 
-def measure(halves: dict[str, EdgeHalf], scale: Scale, device: torch.device) -> Iterator[dict[str, Any]]:
-    source = torch.randn(2**27 if device.type == "cuda" else 2**10, device=device)
-    target = torch.empty_like(source)
-    ceiling = 2 * source.nbytes / _seconds(lambda: target.copy_(source), device)
-    yield {"step": "copy", "GB/s": round(ceiling / 1e9)}
-
-    n = scale.tree_lengths[0]
-    graphs = {
-        "tree": workloads.tree_graph(scale.tokens // n, n),
-        "far edges": workloads.far_edges(1, scale.document, 4 * scale.document),
+def jobs(setting: Setting) -> dict[str, Job]:
+    cases = {"tree": 1024} if setting.is_rehearsal else {"tree": 1024, "far_edges": timings.DOCUMENT}
+    return {
+        f"{kernels} edges, {workload}": Job(_measure, setting, kernels, workload, n)
+        for workload, n in cases.items()
+        for kernels in timings.OURS
     }
-    for workload, graph in graphs.items():
-        call = _call(graph, scale.heads, device)
-        least = least_bytes(call)
-        for name, half in halves.items():
-            for step, run in _steps(half, call).items():
-                seconds = _seconds(run, device)
-                figures = {"us": round(seconds * 1e6, 1), "share": round(least[step] / seconds / ceiling, 3)}
-                yield {"workload": workload, "kernels": name, "step": step, **figures}
+
+
+def _measure(setting: Setting, kernels: str, workload: str, n: int) -> Result:
+    setting.require(kernels)
+    from g2g_kernels.triton_backend import edges
+
+    def seconds(step: Callable[[], object]) -> float:
+        split = clocks.launch_and_kernel(step, setting)
+        return split.kernel_seconds or split.launch_seconds
+
+    source = torch.randn(2**10 if setting.is_rehearsal else 2**27, device=setting.device)
+    target = torch.empty_like(source)
+    ceiling = 2 * source.nbytes / seconds(lambda: target.copy_(source))
+    half: EdgeHalf = CudaEdges(native.load("_cuda")) if kernels == "cuda" else edges
+    call = _call(setting, workload, n)
+    least = least_bytes(call)
+    shares = {
+        f"{name}_share": least[name] / seconds(step) / ceiling for name, step in _steps(half, call).items()
+    }
+    return {"copy_gb_a_second": ceiling / 1e9} | shares
 
 
 def least_bytes(call: Call) -> dict[str, int]:
@@ -55,24 +65,12 @@ def least_bytes(call: Call) -> dict[str, int]:
     return {step: heads * count for step, count in per_head.items()}
 
 
-def _call(graph: RelationGraph, heads: int, device: torch.device) -> Call:
-    batch, n, _ = graph.shape
-    inputs = steps.model_inputs(batch, n, heads, workloads.HEAD_SIZE, workloads.NUM_LABELS, DTYPE)
-    query, key, value, *tables = (x.to(device) for x in inputs.values())
-    return Call(
-        query=query,
-        key=key,
-        value=value,
-        tables=Tables._make([*(table[None] for table in tables), None, None]),
-        graph=graph.to(device)._layout.as_edge_list().indexed(),
-        mask=None,
-        segments=None,
-        window=None,
-        is_causal=False,
-        scale=workloads.HEAD_SIZE**-0.5,
-        dropout_p=0.0,
-        seed=None,
-    )
+def _call(setting: Setting, workload: str, n: int) -> Call:
+    """As the operation hands it to a back end."""
+    with patch.object(triton_backend, "forward") as forward:
+        relation_attention(**setting.case(workload, n).inputs(), backend="triton")
+    call = forward.call_args.args[0]
+    return dataclasses.replace(call, graph=call.graph.as_edge_list().indexed())
 
 
 def _steps(half: EdgeHalf, call: Call) -> dict[str, Callable[[], object]]:
@@ -89,14 +87,3 @@ def _steps(half: EdgeHalf, call: Call) -> dict[str, Callable[[], object]]:
         "weigh": lambda: half.weigh(call, stats, grad_out, row_mean),
         "add_gradients": lambda: half.add_gradients(call, weighed, grad_out, row_mean, grads),
     }
-
-
-def _seconds(step: Callable[[], object], device: torch.device) -> float:
-    """Replayed from a CUDA graph, since launching a step from Python may take longer than running it."""
-    step()
-    if device.type == "cuda":
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            step()
-        step = graph.replay
-    return timing(step, device)["median"]

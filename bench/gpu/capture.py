@@ -1,21 +1,27 @@
-"""Captures a training step of the `cuda` back end in a CUDA graph, and replays it on new inputs."""
+"""Captures a training step in a CUDA graph, and replays it on new inputs."""
 
 import torch
 from torch import Tensor
 
-from bench.gpu import cases as gpu_cases
+from bench.gpu.jobs import Result, Skipped
+from bench.gpu.setting import Setting
+from g2g.ops import relation_attention
 
 
-def replay_matches_eager(scale: gpu_cases.Scale, device: torch.device) -> bool:
+def replay(setting: Setting, backend: str) -> Result:
     """The capture itself fails if a kernel uses another stream, or if anything calls cudaMalloc or waits."""
-    inputs = gpu_cases.arguments(gpu_cases.Case("tree", scale.tree_lengths[0], "cuda"), scale, device)
+    setting.require(backend)
+    inputs = setting.case("tree", 1024).inputs()
     leaves = [x.requires_grad_() for x in inputs.values() if isinstance(x, Tensor)]
-    attend, grad_out = gpu_cases.contender("cuda"), torch.randn_like(inputs["query"])
+    grad_out = torch.randn_like(inputs["query"])
 
     def step() -> list[Tensor]:
-        out = attend(**inputs)
+        out = relation_attention(**inputs, backend=backend)
         return [out.detach(), *torch.autograd.grad(out, leaves, grad_out)]
 
+    if setting.is_rehearsal:
+        step()
+        raise Skipped("a CPU has no CUDA graphs")
     side_stream = torch.cuda.Stream()  # Torch asks for a warm-up off the default stream.
     side_stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side_stream):
@@ -28,4 +34,5 @@ def replay_matches_eager(scale: gpu_cases.Scale, device: torch.device) -> bool:
     for tensor in (*leaves, grad_out):
         tensor.detach().normal_(std=0.5)
     graph.replay()
-    return all(map(torch.equal, replayed, step()))
+    torch.testing.assert_close(replayed, step(), rtol=0, atol=0)
+    return {}

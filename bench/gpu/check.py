@@ -1,161 +1,145 @@
-"""Builds, tests and benchmarks on a GPU within a time limit, and writes all results to one JSON file.
-
-Compiling kernels takes most of the time, so the tests run in a process per core while the benchmarks' kernels
-compile beside them. Timing starts when the GPU is free. A stage past its deadline is ended and reported.
-"""
+"""Checks and times the package on a GPU, in stages. Run again, it goes on where it stopped."""
 
 import argparse
-import datetime
+import contextlib
 import importlib.metadata
-import json
+import importlib.util
+import math
 import os
-import shutil
 import signal
-import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
-from bench.coref.targets import STEP_TARGETS
+from bench.gpu import bandwidth, build, models, proof, report, suite, sweep, timings
+from bench.gpu.jobs import Job, Result, Workers
+from bench.gpu.results import REHEARSAL, Results
+from bench.gpu.setting import Setting
 
-ROOT = Path(__file__).parents[2]
-# Seconds from the start. A stage that ends early leaves its time to the next.
-DEADLINES = {"build": 100, "tests": 330, "benchmarks": 400, "cuda": 465}
-MAX_PROCESSES = 16
-PYTEST = [sys.executable, "-m", "pytest", "-p", "bench.gpu.plugin", "-v", "--tb=short"]
-GPU_TESTS = ["tests/attention", "tests/gpu", "tests/cuda", "--gpu-only"]
-REHEARSED_TESTS = ["tests/attention", "-k", "interpreted and test_label_counts"]
-
-
-class Stages:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.start = folder, time.monotonic()
-        self.records: dict[str, dict[str, Any]] = {}
-
-    def run(self, name: str, commands: list[list[str]], helpers: list[list[str]] | None = None) -> list[str]:
-        """Runs the commands side by side and returns their outputs. `helpers` may fail or be cut short."""
-        began, everything = time.monotonic(), commands + (helpers or [])
-        logs = [self.folder / f"{name}-{index}.log" for index in range(len(everything))]
-        processes = [_spawn(command, log) for command, log in zip(everything, logs, strict=True)]
-        try:
-            codes = [_wait(process, self.start + DEADLINES[name]) for process in processes][: len(commands)]
-        finally:
-            for process in processes:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                    process.wait()
-        outputs = [log.read_text(errors="replace") for log in logs[: len(commands)]]
-        status = "out of time" if None in codes else "failed" if any(codes) else "passed"
-        self.records[name] = {"status": status, "seconds": round(time.monotonic() - began)}
-        print(name, self.records[name], flush=True)
-        for code, output in zip(codes, outputs, strict=True):
-            if code != 0:
-                print(output[-3000:], flush=True)
-        return outputs
+STAGE_SECONDS, JOB_SECONDS, COMPILING_SECONDS = 450, 300, 150
+MOST_WORKERS = 16
+FAILED, UNFINISHED = 1, 3  # exit statuses
 
 
-def _spawn(command: list[str], log: Path) -> subprocess.Popen[bytes]:
-    environment = {"OMP_NUM_THREADS": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"} | dict(os.environ)
-    if not torch.cuda.is_available():
-        environment["TRITON_INTERPRET"] = "1"
-    with log.open("wb") as output:
-        return subprocess.Popen(
-            command, cwd=ROOT, env=environment, stdout=output, stderr=output, start_new_session=True
-        )
+class Stage(NamedTuple):
+    jobs: Callable[[Setting], dict[str, Job]]
+    is_timed: bool  # Its jobs then have the GPU to themselves, one by one.
+    compiles_first: bool = False  # side by side, with `only_compile=True`, to fill the compilers' caches
 
 
-def _wait(process: subprocess.Popen[bytes], deadline: float) -> int | None:
-    try:
-        return process.wait(max(0, deadline - time.monotonic()))
-    except subprocess.TimeoutExpired:
-        return None
+STAGES = {  # the most valuable first
+    "proof": Stage(proof.jobs, is_timed=False),
+    "timings": Stage(timings.jobs, is_timed=True, compiles_first=True),
+    "models": Stage(models.jobs, is_timed=True),
+    "tiles": Stage(sweep.jobs, is_timed=True, compiles_first=True),
+    "suite": Stage(suite.jobs, is_timed=False),
+    "cuda": Stage(lambda setting: bandwidth.jobs(setting) | suite.sanitizer_jobs(setting), is_timed=True),
+    "flex": Stage(timings.flex_jobs, is_timed=True, compiles_first=True),
+}
 
 
-def build(stages: Stages, cores: int) -> None:
-    """With CMake alone, into the source tree: pip would want the network."""
-    environment = []
-    if torch.cuda.is_available():
-        environment = ["TORCH_CUDA_ARCH_LIST={}.{}".format(*torch.cuda.get_device_capability())]
-    script = 'cmake -S . -B "$0" -DPython_EXECUTABLE="$1" && cmake --build "$0" --parallel "$2"'
-    arguments = [str(stages.folder / "cmake"), sys.executable, str(cores)]
-    stages.run("build", [["env", *environment, "sh", "-c", script, *arguments]])
+class Check:
+    def __init__(self, setting: Setting, results: Results, path: Path) -> None:
+        self.setting, self.results, self.path = setting, results, path
+        self.workers = Workers(JOB_SECONDS)
+        self.cores = 1 if setting.is_rehearsal else min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+
+    def jobs_left(self, stage: str) -> dict[str, Job]:
+        done = self.results.stages.get(stage, {})
+        return {name: job for name, job in STAGES[stage].jobs(self.setting).items() if name not in done}
+
+    def run(self, stages: list[str], end: float) -> None:
+        self._save()
+        is_built = False
+        with contextlib.closing(self.workers):
+            for stage in stages:
+                deadline = min(time.monotonic() + STAGE_SECONDS, end)
+                if jobs := self.jobs_left(stage):
+                    if not is_built:  # In every run: the machine may be a fresh one, or the source changed.
+                        self._run_jobs("build", {"native modules": Job(build.run, self.setting)}, 1, deadline)
+                        is_built = True
+                    self._run_stage(stage, jobs, deadline)
+
+    def _run_stage(self, stage: str, jobs: dict[str, Job], deadline: float) -> None:
+        if STAGES[stage].compiles_first:
+            warm_ups = {name: Job(job, only_compile=True) for name, job in jobs.items()}
+            if self.setting.is_rehearsal:
+                warm_ups = dict([warm_ups.popitem()])
+            now = time.monotonic()
+            list(self.workers.run(warm_ups, self.cores, now + min(COMPILING_SECONDS, (deadline - now) / 2)))
+        if STAGES[stage].is_timed and self.cores > 1:
+            self.workers.close()  # Idle ones still hold GPU memory.
+        self._run_jobs(stage, jobs, 1 if STAGES[stage].is_timed else self.cores, deadline)
+
+    def _run_jobs(self, stage: str, jobs: dict[str, Job], at_once: int, deadline: float) -> None:
+        with contextlib.closing(self.workers.run(jobs, at_once, deadline)) as finished:
+            for name, result in finished:
+                self.results.stages.setdefault(stage, {})[name] = result
+                self._save()
+                _announce(stage, name, result)
+
+    def _save(self) -> None:
+        self.results.jobs_left = {stage: len(self.jobs_left(stage)) for stage in STAGES}
+        self.results.write(self.path)
+        sweep.write_table(self.setting, self.results.with_status("tiles", "passed").values())
 
 
-def test(stages: Stages, cores: int, selection: list[str], steps: dict[str, int]) -> dict[str, Any]:
-    """Coreference `steps` run beside the tests: allocated memory is each process's own."""
-    commands = [[*PYTEST, *selection, f"--shard={i}/{cores}"] for i in range(cores)]
-    compilers = max(1, cores // 4)
-    warm_up = [
-        [sys.executable, "-m", "bench.gpu.speed", f"--compile={i}/{compilers}"] for i in range(compilers)
-    ]
-    commands += [[sys.executable, "-m", "bench.coref.step", size, str(n)] for size, n in steps.items()]
-    outputs = stages.run("tests", commands, warm_up)
-    return summarise(outputs[:cores]) | {"coref_steps": json_lines("\n".join(outputs[cores:]))}
+def _announce(stage: str, name: str, result: Result) -> None:
+    why = f"\n{result['why']}" if result["status"] == "failed" else ""
+    print(f"{stage}: {name}: {result['status']} in {result['job_seconds']} s{why}", flush=True)
 
 
-def summarise(outputs: list[str]) -> dict[str, Any]:
-    """Of what gpu_plugin.py printed in each process."""
-    lines = [line for output in outputs for line in json_lines(output)]
-    outcomes = list({line["test"]: line["outcome"] for line in lines if "test" in line}.values())
-    return {
-        "passed": outcomes.count("passed"),
-        "skipped": outcomes.count("skipped"),
-        "failed": {line["test"]: line["details"] for line in lines if line.get("outcome") == "failed"},
-        "unfinished_shards": len(outputs) - sum("finished" in line for line in lines),
-    }
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
+    parser.add_argument("results", type=Path, help="a JSON file, new or from an earlier run")
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(STAGES)} (default: all)")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop after so many in all")
+    parser.add_argument("--again", choices=("failed", "all"), help="forget these results of the stages first")
+    parser.add_argument("--rehearse", action="store_true", help="tiny sizes on the CPU")
+    return parser
 
 
-def json_lines(output: str) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in output.splitlines() if line.startswith('{"') and line.endswith("}")]
-
-
-def machine() -> str:
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-    triton = importlib.metadata.version("triton")
-    return f"{device}, torch {torch.__version__}, Triton {triton}, {datetime.date.today()}"
+def _machine() -> str:
+    triton = importlib.metadata.version("triton") if importlib.util.find_spec("triton") else "absent"
+    return f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton}"
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="the JSON file; logs go to build/gpu-check")
-    parser.add_argument("--then", metavar="COMMAND", help="a shell command that checks the CUDA C++ kernels")
-    parser.add_argument(
-        "--rehearse", action="store_true", help="tiny sizes on the interpreter, with no build"
+    began, parser = time.monotonic(), _parser()
+    options = parser.parse_intermixed_args()
+    path, stages = options.results.resolve(), options.stages or list(STAGES)
+    if options.results.name in STAGES:
+        parser.error("the results file comes before the stages")
+    if unknown := [stage for stage in stages if stage not in STAGES]:
+        parser.error(f"there is no stage {unknown[0]}; there are {', '.join(STAGES)}")
+    if not options.rehearse and not torch.cuda.is_available():
+        parser.error("torch finds no GPU; --rehearse runs without one")
+    machine = REHEARSAL if options.rehearse else _machine()
+    try:
+        results = Results.read(path) if path.exists() else Results(machine)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    if results.machine != machine:
+        parser.error(f"{path} is from {results.machine}, and this is {machine}; name another file")
+    if options.again:
+        results.forget(stages, only_failed=options.again == "failed")
+
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Deterministic mode needs it.
+    if options.rehearse:
+        os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that the workers are ended
+    has_bfloat16 = options.rehearse or torch.cuda.is_bf16_supported(including_emulation=False)
+    setting = Setting(
+        options.rehearse, "bfloat16" if has_bfloat16 else "float16", path.with_suffix(".tiles.json")
     )
-    options = parser.parse_args()
-    if options.rehearse == torch.cuda.is_available():
-        parser.error(
-            "--rehearse is for a machine without a GPU" if options.rehearse else "torch finds no GPU"
-        )
+    Check(setting, results, path).run(stages, began + 60 * options.minutes)
 
-    folder = ROOT / "build/gpu-check"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    stages, cores = Stages(folder), min(len(os.sched_getaffinity(0)), MAX_PROCESSES)
-    if not options.rehearse:
-        build(stages, cores)
-    steps = {"tiny": 256} if options.rehearse else {size: n for size, (n, _) in STEP_TARGETS.items()}
-    tests = test(stages, cores, REHEARSED_TESTS if options.rehearse else GPU_TESTS, steps)
-    rows = json_lines(stages.run("benchmarks", [[sys.executable, "-m", "bench.gpu.speed"]])[0])
-    cuda_output = stages.run("cuda", [["sh", "-c", options.then]])[0] if options.then else ""
-    results = {
-        "machine": machine(),
-        "is_rehearsal": options.rehearse,
-        "stages": stages.records,
-        "tests": tests,
-        "rows": rows,
-        "cuda_output": cuda_output.splitlines()[-100:],
-    }
-    options.results.parent.mkdir(parents=True, exist_ok=True)
-    options.results.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
-    errors = [row for row in rows if "error" in row]
-    counts = tests | {"failed": len(tests["failed"])}
-    print(*tests["failed"], counts, *errors, f"Results are in {options.results}.", sep="\n")
-    return int(bool(errors) or any(record["status"] != "passed" for record in stages.records.values()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    print(f"\n{report.section(results)}\n\nThe results are in {path}.")
+    if any(results.with_status(stage, "failed") for stage in ("build", *stages)):
+        return FAILED
+    return UNFINISHED if any(results.jobs_left[stage] for stage in stages) else 0

@@ -1,109 +1,95 @@
-"""Stores the results of `make gpu-check` and regenerates the tables of docs/gpu.md.
+"""Stores the GPU check's results, and rewrites their tables in docs/gpu.md."""
 
-Usage: python -m bench.gpu.report [RESULTS.json]
-"""
-
-import json
+import argparse
 import shutil
-import sys
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from bench import pages
-from bench.coref.targets import step_targets
-from bench.gpu.cases import FLEX, OURS, SDPA
+from bench import pages, stored
+from bench.gpu.jobs import Result
+from bench.gpu.results import REHEARSAL, Results
+from bench.gpu.timings import FLASH
 
-RESULTS = Path(__file__).parents[1] / "results/gpu.json"
-PAGE = Path(__file__).parents[2] / "docs/gpu.md"
-
-Figures = dict[tuple[str, int, str], dict[str, float]]  # by workload, n and contender
+STORED = stored.FOLDER / "gpu.json"
+STATUSES = ("passed", "failed", "skipped")
 
 
-class Target(NamedTuple):
-    ours: str
-    workload: str
-    figure: str
-    at_most: float  # times the rival's figure
-    rival: str
-    rival_workload: str | None = None
+def section(results: Results) -> str:
+    counts = [
+        [stage, *(len(results.with_status(stage, status)) for status in STATUSES), left]
+        for stage, left in ({"build": 0} | results.jobs_left).items()
+    ]
+    parts = [
+        f"From {results.machine}, {results.date}.",
+        _timings(
+            [
+                *results.with_status("timings", "passed").values(),
+                *results.with_status("flex", "passed").values(),
+            ]
+        ),
+        _figures(results.with_status("models", "passed") | results.with_status("cuda", "passed")),
+        pages.table(["Stage", *(f"Jobs {status}" for status in STATUSES), "Not yet run"], counts),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
-TARGETS = (
-    Target("triton", "tree", "time", 1.5, SDPA),
-    Target("triton", "tree", "memory", 1.25, SDPA),
-    Target("triton", "tree", "time", 0.5, FLEX),
-    Target("triton", "dense", "time", 1, FLEX),
-    Target("cuda", "tree", "time", 1.25, SDPA),
-    Target("cuda", "tree", "memory", 1.25, SDPA),
-    Target("cuda", "far edges", "time", 2, "cuda", "segments"),
-)
+def _timings(rows: list[Result]) -> str:
+    def milliseconds(seconds: float | None) -> str:
+        return "" if seconds is None else f"{1e3 * seconds:.3f}"
+
+    flash = {(row["workload"], row["n"]): row["training"] for row in rows if row["contender"] == FLASH}
+    workloads = list(dict.fromkeys(row["workload"] for row in rows))
+    lines = []
+    for row in sorted(rows, key=lambda row: (workloads.index(row["workload"]), row["n"])):
+        training, rival = row.get("training", {}), flash.get((row["workload"], row["n"]))
+        times = [training.get(name) for name in ("seconds", "launch_seconds", "kernel_seconds")]
+        peak = training.get("peak_bytes")
+        lines.append(
+            [
+                *(row[name] for name in ("workload", "n", "contender")),
+                *map(milliseconds, [row["forward"]["seconds"], *times]),
+                f"{training['seconds'] / rival['seconds']:.2f} x" if training and rival else "",
+                "" if peak is None else f"{peak / pages.MIB:,.0f}",
+            ]
+        )
+    header = [
+        "Workload",
+        "n",
+        "",
+        "Forward, ms",
+        "With backward",
+        "Launch",
+        "Kernels",
+        "Against flash",
+        "MiB",
+    ]
+    return pages.table(header, lines) if lines else ""
 
 
-def figures_of(rows: list[dict[str, Any]]) -> Figures:
-    return {
-        (row["workload"], row["n"], row["contender"]): {
-            "forward": row["forward"]["median"],
-            "time": row["training"]["median"],
-            "memory": row["bytes"],
-        }
-        for row in rows
-        if "error" not in row
-    }
+def _figures(results: dict[str, Result]) -> str:
+    lines = []
+    for job, result in results.items():
+        figures = {name: x for name, x in result.items() if name not in ("status", "job_seconds")}
+        cells = (f"{name.replace('_', ' ')} {round(value, 2):,}" for name, value in figures.items())
+        lines.append([job, "; ".join(cells) or "passed"])
+    return pages.table(["Job", "Figures"], lines) if lines else ""
 
 
-def targets(figures: Figures) -> str:
-    rows = []
-    for ours, workload, figure, at_most, rival, rival_workload in TARGETS:
-        ratios = [
-            (own[figure] / theirs[figure], n)
-            for (kind, n, name), own in figures.items()
-            if (kind, name) == (workload, ours)
-            and (theirs := figures.get((rival_workload or kind, n, rival)))
-            and theirs[figure]
-        ]
-        measured = "not measured"
-        if ratios:
-            worst, n = max(ratios)
-            measured = pages.verdict(f"{worst:.2f} x (n = {n})", worst <= at_most)
-        target = f"{figure} at most {at_most} x that of {rival_workload or rival}"
-        rows.append([f"`{ours}`", workload, target, measured])
-    return pages.table(["Back end", "Workload", "Target, forward + backward", "Worst case"], rows)
-
-
-def comparison(figures: Figures) -> str:
-    def cell(own: dict[str, float] | None) -> str:
-        if own is None:
-            return "not run"
-        return f"{own['forward'] * 1e3:.2f} / {own['time'] * 1e3:.2f} / {own['memory'] / 2**20:.0f}"
-
-    names = (*OURS, SDPA, FLEX)
-    inputs = dict.fromkeys((workload, n) for workload, n, _ in figures)
-    rows = [[*given, *(cell(figures.get((*given, name))) for name in names)] for given in inputs]
-    return pages.table(["Workload", "n", *names], rows)
-
-
-def section(results: dict[str, Any] | None) -> str:
-    if results is None:
-        return f"No run on a GPU has been stored.\n\n{targets({})}"
-    figures, tests = figures_of(results["rows"]), results["tests"]
-    coref = pages.table(["Coreference, allocated", "Target", "Measured"], step_targets(tests["coref_steps"]))
-    stages = ", ".join(f"{name} {stage['status']}" for name, stage in results["stages"].items())
-    return (
-        f"{results['machine']}: {stages}. {tests['passed']} tests passed, {len(tests['failed'])} failed.\n\n"
-        f"{targets(figures)}\n\n"
-        f"{coref}\n\n"
-        f"Forward in ms / forward + backward in ms / peak MiB, inputs included.\n\n{comparison(figures)}"
-    )
-
-
-def main(arguments: list[str]) -> None:
-    if arguments:
-        if json.loads(Path(arguments[0]).read_text(encoding="utf-8"))["is_rehearsal"]:
-            raise SystemExit(f"{arguments[0]} is from a rehearsal, and holds no GPU figures")
-        shutil.copyfile(arguments[0], RESULTS)
-    results = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else None
-    pages.fill(PAGE, "results", section(results))
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu.report", description=__doc__)
+    parser.add_argument("results", nargs="?", type=Path, help="without it, the stored results are shown")
+    if path := parser.parse_args().results:
+        try:
+            results = Results.read(path)
+        except (OSError, ValueError) as error:
+            parser.exit(1, f"{error}\n")
+        if results.machine == REHEARSAL:
+            parser.exit(1, f"{path} is from a rehearsal, and holds no GPU figures\n")
+        if STORED.exists() and any(results.jobs_left.values()):
+            parser.exit(1, f"{path} is not a complete run, and only one replaces the stored results\n")
+        shutil.copyfile(path, STORED)
+    text = section(Results.read(STORED)) if STORED.exists() else "No run on a GPU has been stored."
+    pages.fill(pages.DOCS / "gpu.md", "results", text)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -1,39 +1,30 @@
-"""Stores a run of the model layer's benchmarks, and regenerates their figures in docs/.
+"""The figures under "Speed" in docs/models.md and docs/parser.md."""
 
-Usage: python -m bench.model.report [RUN.json]
-"""
+from bench import pages, stored
+from bench.model import cases
+from bench.stored import Run
 
-import sys
-from pathlib import Path
-
-from bench import pages
-
-RESULTS = Path(__file__).parents[1] / "results/model.json"
-DOCS = Path(__file__).parents[2] / "docs"
+DTYPES = ("float32", "bfloat16")
 
 
-def main(arguments: list[str]) -> None:
-    if arguments:
-        pages.store(arguments[0], RESULTS)
-    run = pages.load(RESULTS)
-    ratios: dict[tuple[str, int], dict[str, str]] = {}
-    for row in run.rows:
-        if row["suite"] == "encoder":
-            ratio = row["seconds"] / row["stock_seconds"]
-            cell = pages.verdict(f"{ratio:.2f} x", ratio <= 1.05)
-            ratios.setdefault((row["size"], row["n"]), {})[row["precision"]] = cell
-        else:
-            share = 1 - row["network_seconds"] / row["seconds"]
-            verdict = pages.verdict(f"{share:.1%}", share <= 0.15)
-            text = (
-                f"{run.machine}: the {row['words']:,} words of {row['source']} take {row['seconds']:.1f} s "
-                f"after start-up. The share that is not the network should be at most 15%, and is {verdict}."
-            )
-            pages.fill(DOCS / "parser.md", "speed", text)
-    rows = ([*case, cells["float32"], cells["bfloat16"]] for case, cells in ratios.items())
-    table = pages.table(["Layers x width", "n", "float32", "bfloat16"], rows)
-    pages.fill(DOCS / "models.md", "speed", f"{run.machine}.\n\n{table}")
+def write_pages(run: Run) -> None:
+    rows = []
+    for case in run.distinct("layers", "heads", "head_size", "n", contender="stock"):
+        ours, stock = (
+            [run.seconds(**case, dtype=x, contender=name) for x in DTYPES] for name in ("g2g", "stock")
+        )
+        size = f"{case['layers']} x {case['heads'] * case['head_size']}"
+        rows.append([size, case["n"], *(f"{a / b:.2f} x" for a, b in zip(ours, stock, strict=True))])
+    table = pages.table(["Layers x width", "n", *DTYPES], rows)
+    pages.fill(pages.DOCS / "models.md", "speed", f"{run.machine}.\n\n{table}")
+
+    best = min(run.where(task="parser"), key=lambda row: row["seconds"])
+    text = (
+        f"{run.machine}: the {best['words']:,} words of {best['source']} take {best['seconds']:.1f} s after "
+        f"start-up, of which {1 - best['network_share']:.1%} is not the network."
+    )
+    pages.fill(pages.DOCS / "parser.md", "speed", text)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    stored.report("model", cases.ENCODER_PASSES + cases.PREDICTIONS, write_pages)

@@ -1,0 +1,44 @@
+"""Compiled FlexAttention with the two score terms. It cannot express the value term."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.attention.flex_attention import flex_attention
+
+from g2g.diagnostics.contenders import Contender, Inputs, with_dense_labels
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    relations: Tensor,
+    rel_key: Tensor,
+    rel_query: Tensor,
+    compiler: str = "inductor",
+) -> Tensor:
+    scale = query.shape[3] ** -0.5
+    by_query, by_key = query.float() @ (scale * rel_key.T), key.float() @ (scale * rel_query.T)
+
+    def add_terms(score: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        label = relations[b, i, j].int()
+        return score + by_query[b, h, i, label] + by_key[b, h, j, label]
+
+    return _compiled(compiler)(query, key, value, add_terms)
+
+
+@functools.cache
+def _compiled(compiler: str) -> Callable[..., Tensor]:
+    torch._dynamo.config.recompile_limit = 256  # Beyond it, a further shape would quietly run uncompiled.
+    return torch.compile(flex_attention, dynamic=False, backend=compiler)
+
+
+def _adapt(inputs: Inputs) -> Inputs:
+    inputs = with_dense_labels(inputs)
+    del inputs["rel_value"]
+    return inputs | {"relations": inputs["relations"].byte()}
+
+
+FLEX = Contender("FlexAttention, no value term", attend, _adapt, lambda _: 9)

@@ -1,0 +1,114 @@
+"""What all benchmarks share: options for the shape, a table for each case, and peak memory beside the times.
+
+A benchmark is a test that is marked `cases([parameters, ...])` and hands its step to the `measure` fixture.
+"""
+
+import argparse
+from collections import defaultdict
+
+import pytest
+import torch
+
+from bench import parameters
+from g2g.diagnostics import memory, timing
+
+
+def count(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected 1 or more, got {text}")
+    return int(text)
+
+
+OPTIONS = {  # by the parameter that each sets
+    "n": ("--length", {"type": count, "help": "tokens"}),
+    "batch": ("--batch", {"type": count, "help": "sequences"}),
+    "heads": ("--heads", {"type": count, "help": "attention heads"}),
+    "head_size": ("--head-size", {"type": count, "help": "channels of a head"}),
+    "window": ("--window", {"type": count, "help": "tokens to each side, in the window workload"}),
+    "dtype": ("--dtype", {"choices": ("float32", "bfloat16", "float16")}),
+    "threads": ("--threads", {"type": count, "help": "torch's CPU threads"}),
+    "device": ("--device", {"help": "as torch names it"}),
+}
+SAVED_PEAKS = pytest.StashKey[dict]()
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("g2g", "g2g's benchmarks (each option takes one or more values)")
+    for flag, settings in OPTIONS.values():
+        group.addoption(flag, nargs="+", **settings)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cases(list): a benchmark's usual parameters, as dicts")
+
+
+def chosen(config):
+    return {name: values for name, (flag, _) in OPTIONS.items() if (values := config.getoption(flag))}
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("cases"):
+        cases = parameters.vary(marker.args[0], chosen(metafunc.config))
+        rows = [pytest.param(*case.values(), id=parameters.identifier(case)) for case in cases]
+        metafunc.parametrize(list(cases[0]), rows)
+
+
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    for name in chosen(config):
+        if items and all(parameters_of(item).get(name) is None for item in items):
+            raise pytest.UsageError(f"{OPTIONS[name][0]} applies to none of the selected benchmarks")
+
+
+@pytest.fixture
+def benchmark(benchmark, request):
+    """The plug-in's own, in its case's group and on its threads."""
+    given, usual_threads = parameters_of(request.node), torch.get_num_threads()
+    subject = request.node.originalname.removeprefix("test_")
+    benchmark.group = benchmark.group or f"{subject}: {parameters.title(given)}"
+    torch.set_num_threads(given.get("threads", usual_threads))
+    yield benchmark
+    torch.set_num_threads(usual_threads)
+
+
+@pytest.fixture
+def measure(benchmark, request):
+    """Times a step for as many rounds as the plug-in's flags say, and then finds its peak memory."""
+    device = torch.device(parameters_of(request.node).get("device", "cpu"))
+
+    def run(step, **extra_info):
+        def finished_step():
+            step()
+            timing.wait_for(device)
+
+        finished_step()  # A first call may compile, which would mislead the plug-in's calibration.
+        benchmark(finished_step)
+        benchmark.extra_info.update(extra_info, peak_bytes=memory.peak_bytes(step, device))
+
+    return run
+
+
+def pytest_benchmark_compare_machine_info(config, compared_benchmark):
+    """Keeps a saved run's peaks: in its rows of a table, the plug-in puts this run's `extra_info`."""
+    peaks = config.stash.setdefault(SAVED_PEAKS, {})
+    for saved in compared_benchmark["benchmarks"]:
+        peaks[saved["fullname"], saved["stats"]["min"]] = saved["extra_info"].get("peak_bytes")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_benchmark_group_stats(config, benchmarks):
+    """The plug-in's tables take no further column, so each row's peak memory follows its name."""
+    for row in benchmarks:  # Grouping by a parameter that some benchmarks lack would raise a KeyError.
+        row["params"] = defaultdict(lambda: None, row["params"] or {})
+    groups = yield
+    saved = config.stash.get(SAVED_PEAKS, {}) if config else {}
+    for _, rows in groups:
+        width = max(len(row["name"]) for row in rows)
+        for row in rows:
+            peak = saved.get((row["fullname"], row["min"]), row["extra_info"].get("peak_bytes"))
+            row["name"] = f"{row['name']:{width}} {memory.in_mebibytes(peak):>12}"
+    return groups

@@ -1,0 +1,32 @@
+"""Builds the native modules into the source tree, with CMake alone: pip would want the network."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from bench.gpu.jobs import Result, output_of
+from bench.gpu.setting import ROOT, Setting
+
+
+def run(setting: Setting) -> Result:
+    """A rehearsal only configures, since other processes may be using the modules."""
+    if setting.is_rehearsal:
+        with tempfile.TemporaryDirectory() as folder:
+            _cmake(Path(folder), {"G2G_CUDA": "0"}, "--target", "help")
+    else:
+        architecture = "{}.{}".format(*torch.cuda.get_device_capability())
+        _cmake(ROOT / "build/gpu-check", {"TORCH_CUDA_ARCH_LIST": architecture})
+    return {}
+
+
+def _cmake(folder: Path, variables: dict[str, str], *build_options: str) -> None:
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # pip's CMake and Ninja
+    generator = {"CMAKE_GENERATOR": "Ninja"} if shutil.which("ninja", path=path) else {}
+    environment = os.environ | variables | generator | {"PATH": path}
+    output_of(["cmake", "-S", ROOT, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}"], env=environment)
+    cores = len(os.sched_getaffinity(0))
+    output_of(["cmake", "--build", folder, "--parallel", cores, *build_options], env=environment)

@@ -1,0 +1,63 @@
+"""The host's time to launch a step, apart from the GPU's time to run it."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from bench.gpu.setting import Setting
+from g2g.diagnostics import timing
+
+_ROUNDS = 7
+_MOST_PRODUCTS = 64  # that a step is queued behind: over a tenth of a second on any GPU so far
+
+
+class Split(NamedTuple):
+    launch_seconds: float
+    kernel_seconds: float | None  # None if the step waits for the device, which ties the two together
+
+
+def launch_and_kernel(step: Callable[[], object], setting: Setting) -> Split:
+    """The step is queued behind other work. So the host never waits for it, nor its kernels for the host."""
+    step()
+    square = torch.ones(2 * [8 if setting.is_rehearsal else 4096], device=setting.device)
+    event: Any = _HostEvent if setting.is_rehearsal else torch.cuda.Event
+    products, launches, kernels = 1, [], []
+    while len(kernels) < (1 if setting.is_rehearsal else _ROUNDS):
+        timing.wait_for(setting.device)
+        for _ in range(products):
+            square @ square
+        start, stop = event(enable_timing=True), event(enable_timing=True)
+        start.record()
+        began = time.perf_counter()
+        step()
+        launch = time.perf_counter() - began
+        stop.record()
+        gpu_caught_up = start.query()
+        timing.wait_for(setting.device)
+        if not gpu_caught_up:
+            launches.append(launch)
+            kernels.append(start.elapsed_time(stop) / 1e3)
+        elif products < _MOST_PRODUCTS:
+            products *= 2
+        else:
+            return Split(timing.median_seconds(step, setting.device, 0), None)
+    return Split(statistics.median(launches), statistics.median(kernels))
+
+
+class _HostEvent:
+    """Stands for `torch.cuda.Event` in a rehearsal."""
+
+    def __init__(self, enable_timing: bool) -> None:
+        self.seconds = 0.0
+
+    def record(self) -> None:
+        self.seconds = time.perf_counter()
+
+    def query(self) -> bool:
+        return False
+
+    def elapsed_time(self, later: "_HostEvent") -> float:
+        return 1e3 * (later.seconds - self.seconds)

@@ -1,0 +1,73 @@
+"""`g2g train`, `predict` and `evaluate` on a made-up encoder and data, and the memory of a long step."""
+
+import contextlib
+import io
+import json
+import math
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bench.gpu import made_up
+from bench.gpu.jobs import Job, Result, output_of
+from bench.gpu.setting import ROOT, Setting
+from g2g import cli
+
+_TASKS = {"coref": (made_up.stories, "jsonl", "conll"), "parser": (made_up.treebank, "conllu", "las")}
+_MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
+_LONG_STEPS = {"12 x 768": 16384, "6 x 384": 131072}
+
+
+def jobs(setting: Setting) -> dict[str, Job]:
+    steps = {"tiny": 256} if setting.is_rehearsal else _LONG_STEPS
+    found = {task: Job(_train_and_predict, setting, task) for task in _TASKS}
+    return found | {f"coref step, {size}": Job(_long_step, setting, size, n) for size, n in steps.items()}
+
+
+def _train_and_predict(setting: Setting, task: str) -> Result:
+    from g2g.diagnostics.tiny import save_tiny_encoder  # Other stages are spared transformers' import.
+
+    make, suffix, metric = _TASKS[task]
+    sentences, steps, sizes = (8, 2, {}) if setting.is_rehearsal else (800, 120, _MINILM)
+    with tempfile.TemporaryDirectory() as folder:
+        encoder, model = Path(folder, "encoder"), Path(folder, "model")
+        train, dev, predicted = (Path(folder, f"{name}.{suffix}") for name in ("train", "dev", "predicted"))
+        save_tiny_encoder(str(encoder), made_up.WORDS, **sizes)
+        train.write_text(make(random.Random(0), sentences), encoding="utf-8")
+        dev.write_text(make(random.Random(1), max(8, sentences // 8)), encoding="utf-8")
+        device = ["--device", setting.device]
+        data = ["--train", train, "--dev", dev, "--encoder", encoder, "--out", model]
+
+        began = time.perf_counter()
+        _g2g("train", task, *data, "--max-steps", steps, "--quiet", *device)
+        trained = time.perf_counter()
+        _g2g("predict", model, dev, "-o", predicted, *device)
+        seconds = {"train_seconds": trained - began, "predict_seconds": time.perf_counter() - trained}
+        score = json.loads(_g2g("evaluate", task, dev, predicted, "--json"))[metric]
+        log = json.loads((model / "training.json").read_bytes())["log"]
+    losses = [entry["loss"] for entry in log if "loss" in entry]
+    has_learnt = setting.is_rehearsal or losses[-1] < 0.9 * losses[0]
+    if not (has_learnt and all(map(math.isfinite, losses))):
+        raise ArithmeticError(f"the loss did not fall: {losses}")
+    return {"steps": steps, **seconds, "first_loss": losses[0], "last_loss": losses[-1], metric: score}
+
+
+def _g2g(*arguments: object) -> str:
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.redirect_stderr(io.StringIO()) as errors,
+    ):
+        status = cli.main(list(map(str, arguments)))
+    if status:
+        raise RuntimeError(errors.getvalue())
+    return out.getvalue()
+
+
+def _long_step(setting: Setting, size: str, subwords: int) -> Result:
+    """In a process of its own, whose peak holds nothing else."""
+    command = [sys.executable, "-m", "bench.coref.step", size, subwords, "--device", setting.device]
+    row = json.loads(output_of(command, cwd=ROOT))
+    peaks = {"peak_gib": row["bytes"] / 2**30, "estimate_gib": row["estimate"] / 2**30}
+    return {"subwords": row["n"], "step_seconds": row["step_seconds"], **peaks}

@@ -1,0 +1,46 @@
+"""A short proof of correctness: output and gradients against the float64 formula, on each kind of call."""
+
+import functools
+from typing import Any
+
+import torch
+
+from bench.gpu import capture
+from bench.gpu.jobs import Job, Result
+from bench.gpu.setting import Setting
+from g2g.diagnostics import accuracy
+from g2g.diagnostics.problems import random_problem
+from g2g.ops import relation_attention
+
+CALLS = ("tree", "training", "local", "dense", "float16", "float32")
+
+
+def jobs(setting: Setting) -> dict[str, Job]:
+    found = {
+        f"{backend} {call}": Job(_agreement, setting, backend, call)
+        for backend in ("triton", "cuda", "torch")
+        for call in CALLS
+        if not (setting.is_rehearsal and backend == "triton" and call != "local")  # The interpreter is slow.
+    }
+    return found | {
+        f"{name} in a CUDA graph": Job(capture.replay, setting, name) for name in ("triton", "cuda")
+    }
+
+
+def _agreement(setting: Setting, backend: str, call: str) -> Result:
+    setting.require(backend)
+    n, batch, heads = (24, 1, 1) if setting.is_rehearsal else (300, 2, 4)
+    position = torch.arange(n)
+    three_tables = {"tables": ("key", "query", "value")}
+    options: dict[str, Any] = {
+        "training": three_tables | {"dropout_p": 0.1, "attn_mask": (position < n - 5)[None, None, None]},
+        "local": {"segments": position[None] // (n // 3), "window": n // 4, "is_causal": True},
+        "dense": three_tables | {"density": 1.0},
+    }.get(call, three_tables)
+    dtype = getattr(torch, call if call.startswith("float") else setting.half)
+    sizes = {"batch": batch, "heads": heads, "queries": n, "size": 64, "labels": 75, "density": 0.01}
+    problem = random_problem(**sizes | options, dtype=dtype, device=setting.device)
+    found = accuracy.compare(functools.partial(relation_attention, backend=backend), problem)
+    if wrong := {name: each for name, each in found.items() if not each.holds}:
+        raise ArithmeticError(wrong)
+    return {"share_of_allowed_error": round(max(each.error / each.allowed for each in found.values()), 2)}

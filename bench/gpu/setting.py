@@ -1,0 +1,33 @@
+"""The device and the sizes: a GPU's, or the tiny ones of a rehearsal on the CPU."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from bench.gpu.jobs import Skipped
+from g2g.diagnostics.workloads import Case
+from g2g.ops import backends
+
+ROOT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Setting:
+    is_rehearsal: bool
+    half: str  # the dtype that training uses here
+    tile_table: Path  # where the sweep writes
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu" if self.is_rehearsal else "cuda")
+
+    def case(self, workload: str, n: int, head_size: int = 64) -> Case:
+        """A batch of 16,384 tokens, or one longer document."""
+        if self.is_rehearsal:
+            return Case(workload, 24, 1, 1, 16, self.half, "cpu")
+        return Case(workload, n, max(1, 16384 // n), 12, head_size, self.half, "cuda")
+
+    def require(self, backend: str) -> None:
+        if reason := backends.load(backend).why_not(self.device, getattr(torch, self.half), 64):
+            raise Skipped(reason)
