@@ -34,6 +34,6 @@ def _load_with_relations(folder: str, architecture: str) -> PreTrainedModel:
         self._keep_in_fp32_modules_strict = {*(self._keep_in_fp32_modules_strict or ()), "relation_tables"}
 
     with_tables = type(architecture, (stock,), {"__init__": build, "__module__": stock.__module__})
-    model: PreTrainedModel = saving.load_whole(with_tables, folder)
+    model: PreTrainedModel = saving.load_whole(with_tables, folder, attn_implementation=None)
     model.__class__ = stock
     return model

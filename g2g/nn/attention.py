@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from g2g.nn.tables import DEFAULT_TERMS, RelationTables
+from g2g.nn.tables import DEFAULT_TERMS, Heads, RelationTables
 from g2g.ops import RelationGraph
 from g2g_kernels.arguments import check_dense
 
@@ -32,8 +32,7 @@ class RelationAttention(nn.Module):
         self.in_proj = nn.Linear(embed_dim, 3 * embed_dim, bias)
         self.relation_tables = RelationTables(
             num_relations,
-            num_heads,
-            embed_dim // num_heads,
+            Heads(num_heads, embed_dim // num_heads, embed_dim // num_heads),
             terms,
             per_head=per_head,
             tie_key_query=tie_key_query,

@@ -1,36 +1,24 @@
-"""Relation attention as an implementation in the attention interface of `transformers`."""
+"""Relation attention as an implementation in the attention and mask interfaces of `transformers`."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
 
-from g2g.ops import RelationGraph
+from g2g.errors import InputError
+from g2g.nn.structure import Pattern, Structure
 
 IMPLEMENTATION = "g2g"
-_UNSUPPORTED = ("softcap", "s_aux", "position_bias", "output_attentions")
-
-
-@dataclass
-class Structure:
-    """What one call of a model shares between its layers."""
-
-    graph: RelationGraph | Tensor | None
-    window: int | None
-    segments: Tensor | None
-    _near_graphs: dict[int, RelationGraph] = field(default_factory=dict)
-
-    def within(self, distance: int) -> tuple[RelationGraph | None, int]:
-        """The graph and window of a layer with its own sliding window, which hides edges too."""
-        window = distance if self.window is None else min(distance, self.window)
-        if self.graph is None:
-            return None, window
-        if distance not in self._near_graphs:
-            graph = RelationGraph.from_dense(self.graph) if isinstance(self.graph, Tensor) else self.graph
-            self._near_graphs[distance] = RelationGraph(graph._layout.within(distance), graph._label_sets)
-        return self._near_graphs[distance], window
+_UNSUPPORTED = {
+    "softcap": "a soft cap on scores",
+    "s_aux": "attention sinks",
+    "sinks": "attention sinks",
+    "position_bias": "a relative position bias",
+    "indices": "a choice of keys for each query",
+    "block_indices": "a choice of keys for each query",
+    "output_attentions": "the attention weights",
+}
 
 
 def _attend(
@@ -38,7 +26,7 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: Tensor | None,
+    attention_mask: Pattern | Tensor | None,
     scaling: float | None = None,
     dropout: float = 0.0,
     sliding_window: int | None = None,
@@ -47,62 +35,50 @@ def _attend(
     **others: Any,
 ) -> tuple[Tensor, None]:
     if g2g_structure is None:
-        raise ValueError(
+        raise InputError(
             f"the graph did not reach {type(module).__name__}: either a part of the model was called on its "
-            "own, or this architecture does not pass keywords on to its attention and cannot take relations"
+            "own, or this architecture does not pass keywords on to its attention"
         )
-    for name in _UNSUPPORTED:
+    for name, meaning in _UNSUPPORTED.items():
         if others.get(name) is not None and others[name] is not False:
-            raise ValueError(f"{type(module).__name__} uses {name}, which relation attention does not have")
-    graph, window, mask = g2g_structure.graph, g2g_structure.window, attention_mask
-    is_causal = bool(module.is_causal) if is_causal is None else is_causal
-    if mask is not None and mask.dim() == 2:
-        mask = mask[:, None, None]
-    elif mask is not None:  # A caller's own 4-D mask is the whole truth.
-        is_causal, sliding_window = False, None
-
-    num_queries, num_keys = query.shape[2], key.shape[2]
-    if is_causal and num_queries != num_keys:  # The queries are the last positions; a cache holds the rest.
-        positions = torch.arange(num_keys, device=query.device)
-        distance = positions[-num_queries:, None] - positions
-        visible = (distance >= 0) & (distance < (sliding_window or num_keys))
-        mask, is_causal = visible if mask is None else visible & mask, False
-    elif sliding_window is not None:
-        graph, window = g2g_structure.within(sliding_window - 1)
-
+            raise InputError(
+                f"{type(module).__name__} uses {name}, {meaning}, which relation attention does not have"
+            )
+    if isinstance(attention_mask, Pattern):
+        pattern = attention_mask if g2g_structure.has_padding else Pattern(None, *attention_mask[1:])
+    elif attention_mask is not None and attention_mask.dim() > 2:  # A whole mask is the whole truth.
+        pattern = Pattern(attention_mask)
+    else:  # The model makes no mask, so the layer's word is all there is.
+        pattern = Pattern(
+            None if attention_mask is None else attention_mask[:, None, None].bool(),
+            bool(getattr(module, "is_causal", False) if is_causal is None else is_causal),
+            None if sliding_window is None else sliding_window - 1,
+        )
     tables: Any = module.relation_tables
-    out = tables(
-        query,
-        key,
-        value,
-        graph,
-        attn_mask=mask,
-        dropout_p=dropout,
-        is_causal=is_causal,
-        scale=scaling,
-        enable_gqa=True,
-        window=window,
-        segments=g2g_structure.segments,
+    arguments = g2g_structure.arguments(pattern, query, key)
+    out = tables(query, key, value, dropout_p=dropout, scale=scaling, enable_gqa=True, **arguments)
+    return out.transpose(1, 2).contiguous(), None
+
+
+def _describe_mask(**request: Any) -> Pattern | Tensor:
+    """Stands in for the library's n x n mask, and so learns all that decides it.
+
+    The library lets SDPA skip a mask only if it holds nothing but padding, causality and `local_size`.
+    Otherwise the model adds a pattern of its own, or computes with the mask, and gets the whole of it.
+    """
+    num_keys, first_key = request["kv_length"], request.get("kv_offset", 0)
+    if request.get("q_offset", 0) + request["q_length"] != first_key + num_keys:
+        raise InputError("relation attention needs a cache that grows with the sequence, not a static one")
+    is_causal, reach = request.get("allow_is_causal_skip", True), request.get("local_size")
+    if not is_causal and not request.get("allow_is_bidirectional_skip"):
+        return sdpa_mask(**request)
+    padding = request.get("attention_mask")
+    return Pattern(
+        None if padding is None else padding[:, None, None, first_key:],
+        is_causal,
+        reach - 1 if is_causal and reach is not None else reach,  # A causal window counts the query itself.
     )
-    return out.transpose(1, 2), None
-
-
-def _padding_mask(
-    q_length: int,
-    kv_length: int,
-    q_offset: int = 0,
-    kv_offset: int = 0,
-    attention_mask: Tensor | None = None,
-    use_vmap: bool = False,
-    **_: Any,
-) -> Tensor | None:
-    """bool [B, Nk] or None. Causality and sliding windows are left to `_attend`, so nothing is n x n."""
-    if use_vmap:
-        raise ValueError("this model adds its own pattern to the mask, which relation attention cannot apply")
-    if q_offset + q_length != kv_offset + kv_length:
-        raise ValueError("relation attention needs a cache that grows with the sequence, not a static one")
-    return None if attention_mask is None else attention_mask[:, kv_offset:]
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)
-AttentionMaskInterface.register(IMPLEMENTATION, _padding_mask)
+AttentionMaskInterface.register(IMPLEMENTATION, _describe_mask)

@@ -1,29 +1,112 @@
-"""Positions that restart in each segment, for models with a position table."""
+"""Positions that restart in each segment, for models to which a token's absolute position matters."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from g2g.nn.overrides import override
+
+_TABLE_NAMES = ("position_embeddings", "position_embedding", "embed_positions", "wpe")
+_SCALED_BY_LENGTH = ("dynamic", "longrope", "scaling_beta")  # words in the settings of such rotary positions
+_current: ContextVar[tuple[Tensor, Tensor | None, Tensor] | None] = ContextVar("segments", default=None)
+
 
 def position_range(model: PreTrainedModel) -> range | None:
-    """The rows of the position table that tokens use. None for a model without one, such as a rotary one."""
-    base = model.base_model
-    table = getattr(getattr(base, "embeddings", None), "position_embeddings", getattr(base, "wpe", None))
-    if not isinstance(table, nn.Module):
-        return None
-    padding_row = getattr(table, "padding_idx", None)  # RoBERTa's positions start after it.
-    return range(0 if padding_row is None else padding_row + 1, model.config.max_position_embeddings)
+    """The positions that tokens use. None if only their differences matter, as in most rotary models."""
+    name, table = _find_table(model)
+    if table is None and any("Rotary" in type(module).__name__ for module in model.modules()):
+        settings = str(getattr(model.config, "rope_parameters", None))
+        if not any(word in settings for word in _SCALED_BY_LENGTH):
+            return None
+    stop = getattr(model.config, "max_position_embeddings", getattr(table, "num_embeddings", None))
+    padding_row = getattr(table, "padding_idx", None) if name == "position_embeddings" else None
+    start = 0 if padding_row is None else padding_row + 1  # RoBERTa's positions start after it.
+    return None if stop is None else range(start, stop)
+
+
+def _find_table(model: PreTrainedModel) -> tuple[str, nn.Module | None]:
+    for path, module in model.base_model.named_modules():
+        name = path.rpartition(".")[2]
+        if name in _TABLE_NAMES and "Rotary" not in type(module).__name__:
+            return name, module
+    return "", None
 
 
 def restarting(segments: Tensor, attention_mask: Tensor | None, rows: range) -> Tensor:
-    segments = segments.contiguous()
-    positions = torch.arange(segments.shape[1], device=segments.device) - torch.searchsorted(
-        segments, segments
-    )
-    if attention_mask is not None and attention_mask.dim() == 2:  # Padding may run past the table.
-        positions = positions * attention_mask.bool()
+    """[B, N]. They count from each segment's first token that is not padding."""
+    index = torch.arange(segments.shape[1], device=segments.device)
+    first = torch.searchsorted(segments.contiguous(), segments.contiguous())
+    positions = index - first
+    if attention_mask is not None:
+        is_real = attention_mask.bool()
+        next_real = index.where(is_real, segments.shape[1]).flip(1).cummin(1).values.flip(1)
+        # Padding gets 0, since it may run past the table.
+        positions = (index - next_real.gather(1, first.expand_as(next_real))) * is_real
     if segments.shape[1] > len(rows) and (longest := int(positions.max()) + 1) > len(rows):
         raise ValueError(
             f"segments: expected at most the model's {len(rows)} positions in each, got {longest}"
         )
     return positions + rows.start
+
+
+def reach_embeddings(model: PreTrainedModel) -> bool:
+    """Where `position_ids` cannot keep segments apart, has the embeddings follow `announced` instead.
+
+    Returns whether the model needs that.
+    """
+    _, table = _find_table(model)
+    parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
+    if table is not None and _takes_positions(table) and not any(map(_takes_positions, parts)):
+        override(table, "forward", _look_up_announced)  # The decoders of BART's kind count for themselves.
+        return True
+    if getattr(model.config, "trigram_input", False):  # An embedding includes its neighbours'.
+        override(model.base_model.get_submodule("embeddings"), "forward", _embed_each_segment)
+        return True
+    return False
+
+
+@contextmanager
+def announced(segments: Tensor, attention_mask: Tensor | None, position_ids: Tensor) -> Iterator[None]:
+    """Embeddings get no keywords from the model, so this is the only way to them."""
+    token = _current.set((segments, attention_mask, position_ids))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def _takes_positions(module: nn.Module) -> bool:
+    return "position_ids" in inspect.signature(type(module).forward).parameters
+
+
+def _look_up_announced(table: nn.Module, forward: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    if (current := _current.get()) is None:
+        return forward(*args, **kwargs)
+    *_, position_ids = current
+    return forward(*args, **kwargs | {"position_ids": position_ids.flatten()}).view(*position_ids.shape, -1)
+
+
+def _embed_each_segment(embeddings: nn.Module, forward: Callable[..., Tensor], **inputs: Any) -> Tensor:
+    if (current := _current.get()) is None:
+        return forward(**inputs)
+    segments, attention_mask, _ = current
+    given = {name: each for name, each in inputs.items() if each is not None}
+    batch = max(map(len, given.values()))
+    given = {name: each.expand(batch, *each.shape[1:]) for name, each in given.items()}
+    runs = segments if attention_mask is None else 2 * segments.long() + attention_mask.bool()
+    items = []
+    for item, run in enumerate(runs.expand(batch, -1)):
+        bounds = itertools.accumulate(run.unique_consecutive(return_counts=True)[1].tolist(), initial=0)
+        parts = [
+            forward(**{name: each[item, None, start:stop] for name, each in given.items()})
+            for start, stop in itertools.pairwise(bounds)
+        ]
+        items.append(torch.cat(parts, dim=1))
+    return torch.cat(items)

@@ -1,22 +1,21 @@
 """Gives a `transformers` model relation tables, and the keywords `relations`, `window` and `segments`."""
 
-import copy
 import inspect
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
-from transformers import PreTrainedModel
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
 
-from g2g.nn import positions, saving
-from g2g.nn.interface import IMPLEMENTATION, Structure
-from g2g.nn.tables import DEFAULT_TERMS, RelationTables
-from g2g.ops import RelationGraph
-from g2g_kernels.arguments import check_integers, check_labels
+from g2g.errors import InputError
+from g2g.nn import routing, saving, trial
+from g2g.nn.tables import DEFAULT_TERMS, Heads, RelationTables, check_options
 
 Model = TypeVar("Model", bound=PreTrainedModel)
-_KEYWORDS = ("relations", "window", "segments")
+_INTERFACE = "ALL_ATTENTION_FUNCTIONS"
+# Saved as the kind of attention. `AutoModel` and `pipeline` quote it in an error, and do not drop the tables.
+_OPEN_WITH_LOAD = "relations: open this model with g2g.load"
 
 
 def add_relations(
@@ -39,109 +38,72 @@ def add_relations(
         per_head: a table for each head, rather than one that a layer's heads share.
         tie_key_query: one table for both score terms.
         norm_key: layer normalisation on the key table.
+
+    Raises:
+        InputError: with the reason, if the model would not give its stock output. It is then unchanged.
     """
-    options = {"per_head": per_head, "tie_key_query": tie_key_query, "norm_key": norm_key}
-    layers = _attention_layers(model)
-    for layer in layers:
-        size = getattr(layer, "head_dim", None) or getattr(layer, "attention_head_size", None)
-        heads = model.config.num_attention_heads
-        tables = RelationTables(
-            num_relations, heads, size or model.config.hidden_size // heads, terms, **options
-        )
-        weight = next(layer.parameters())
-        layer.relation_tables = tables.to(weight.device, torch.promote_types(weight.dtype, torch.float32))
-
-    shared, own = model.config, copy.deepcopy(model.config)  # Other models may have been made from it.
-    own._attn_implementation = IMPLEMENTATION
-    own.g2g_format_version = saving.FORMAT_VERSION
-    own.g2g_relations = {"num_relations": num_relations, "terms": list(terms), **options}
-    for module in model.modules():
-        if getattr(module, "config", None) is shared:
-            vars(module)["config"] = own
-        if isinstance(module, PreTrainedModel):
-            module.forward = _Forward(module)
-    return model
-
-
-def _attention_layers(model: PreTrainedModel) -> list[nn.Module]:
     name = type(model).__name__
     if not isinstance(model, PreTrainedModel):
         raise TypeError(
             f"model: expected a transformers model, got {name}; add relations before adding adapters"
         )
     if any(isinstance(module, RelationTables) for module in model.modules()):
-        raise ValueError(f"this {name} already has relations")
-    config = model.config
-    if config.is_encoder_decoder or getattr(config, "add_cross_attention", False) or config.sub_configs:
-        raise ValueError(f"{name} cannot take relations: it attends over more than one sequence")
-    if other_kinds := set(getattr(config, "layer_types", None) or ()) - {
-        "full_attention",
-        "sliding_attention",
-    }:
-        raise ValueError(f"{name} cannot take relations: it has layers of {', '.join(sorted(other_kinds))}")
+        raise InputError(f"this {name} already has relations")
+    check_options(num_relations, terms, tie_key_query, norm_key)
+    try:
+        layers = _attention_layers(model)
+    except InputError as error:
+        raise InputError(f"{name} cannot take relations: {error}") from error.__cause__
 
-    def uses_interface(module: nn.Module) -> bool:
-        code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
-        return code is not None and "ALL_ATTENTION_FUNCTIONS" in code.co_names
+    options = {"per_head": per_head, "tie_key_query": tie_key_query, "norm_key": norm_key}
+    for layer, heads in layers.items():
+        tables, weight = RelationTables(num_relations, heads, terms, **options), next(layer.parameters())
+        layer.relation_tables = tables.to(weight.device, torch.promote_types(weight.dtype, torch.float32))
+    routing.route(model)
+    model.config.attn_implementation = _OPEN_WITH_LOAD
+    model.config.g2g_format_version = saving.FORMAT_VERSION
+    model.config.g2g_relations = {"num_relations": num_relations, "terms": list(terms), **options}
+    return model
 
-    if not (layers := [module for module in model.modules() if uses_interface(module)]):
-        raise ValueError(
-            f"{name} cannot take relations: it does not use the attention interface of transformers"
-        )
+
+def _attention_layers(model: PreTrainedModel) -> dict[nn.Module, Heads]:
+    _check_before_trial(model)
+    tried = trial.examine(model)
+    # What the trial cannot run goes by what it declares: an image model, or a decoder's idle cross-attention.
+    layers = {
+        module: tried[module] if tried and module in tried else _declared_heads(module, model.config)
+        for module in model.modules()
+        if module in (tried or ()) or _names_interface(module)
+    }
+    if tried == {} or not layers:
+        raise InputError("it does not use the attention interface of transformers")
+    if any(getattr(layer, "config", model.config) is not model.config for layer in layers):
+        raise InputError("some of its layers have a configuration of their own")
     return layers
 
 
-class _Forward:
-    """Stands in for a model's `forward`. A hook would not do, since PEFT calls `forward` directly."""
-
-    def __init__(self, model: PreTrainedModel) -> None:
-        self.model = model
-        self.outer = vars(model).get("forward")  # what another library has put in this place
-        _self, *own = inspect.signature(type(model).forward).parameters.values()
-        self.positional = [each.name for each in own if each.kind is each.POSITIONAL_OR_KEYWORD]
-        # Trainer drops the columns that a signature does not name.
-        added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in _KEYWORDS]
-        ordered = sorted([*own, *added], key=lambda each: each.kind)
-        self.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in ordered])
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if "g2g_structure" not in kwargs:  # Otherwise this is the base model inside one with a head.
-            structure = _take_structure(self.model, kwargs)
-            given = dict(zip(self.positional, args, strict=False)) | kwargs
-            if (position_ids := _positions(self.model, structure.segments, given)) is not None:
-                args, kwargs = (), given | {"position_ids": position_ids}
-            kwargs["g2g_structure"] = structure
-        if self.outer is not None:
-            return self.outer(*args, **kwargs)
-        return type(self.model).forward(self.model, *args, **kwargs)
+def _check_before_trial(model: PreTrainedModel) -> None:
+    """Refuses what a few tokens of text would not show, and what is not worth running."""
+    config = model.config
+    parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
+    has_towers = any(type(part.config) is not type(config) for part in parts)
+    if config.is_encoder_decoder or getattr(config, "add_cross_attention", False) or has_towers:
+        raise InputError("it attends over more than one sequence")
+    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+        raise InputError(f"it has layers of {', '.join(sorted(others))}")
+    kinds = {kind for module in model.modules() if module not in parts for kind in type(module).__mro__}
+    if not any(hasattr(inspect.getmodule(kind), _INTERFACE) for kind in kinds):
+        raise InputError("it does not use the attention interface of transformers")
 
 
-def _take_structure(model: PreTrainedModel, kwargs: dict[str, Any]) -> Structure:
-    graph, window, segments = (kwargs.pop(name, None) for name in _KEYWORDS)
-    if model.config._attn_implementation != IMPLEMENTATION:
-        raise ValueError(
-            f"attention was switched to {model.config._attn_implementation}, which has no relations"
-        )
-    for name, value in kwargs.items():
-        if isinstance(value, RelationGraph) or name in ("relation", "graph", "segment", "segment_ids"):
-            raise TypeError(f"the model would ignore {name}=; it takes {', '.join(_KEYWORDS)}")
-    if graph is not None and not isinstance(graph, RelationGraph):
-        check_labels("relations", graph)
-        graph = graph if torch.compiler.is_compiling() else RelationGraph.from_dense(graph)
-    if segments is not None:
-        check_integers("segments", segments, {2: "[B, N]"})
-    return Structure(graph, window, segments)
+def _names_interface(module: nn.Module) -> bool:
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    return code is not None and _INTERFACE in code.co_names
 
 
-def _positions(model: PreTrainedModel, segments: Tensor | None, given: dict[str, Any]) -> Tensor | None:
-    """The positions to add to a call, if any."""
-    position_ids, mask = given.get("position_ids"), given.get("attention_mask")
-    if position_ids is None:
-        rows = positions.position_range(model)
-        return None if segments is None or rows is None else positions.restarting(segments, mask, rows)
-    is_unstated = segments is None and mask is None and not torch.compiler.is_compiling()
-    if is_unstated and (position_ids.diff() < 0).any():
-        raise ValueError(
-            "position_ids restart: pass segments= to keep sequences apart, or attention_mask= to join them"
-        )
-    return None
+def _declared_heads(layer: nn.Module, config: PreTrainedConfig) -> Heads:
+    if (number := getattr(config, "num_attention_heads", None)) is None:
+        raise InputError("it does not run on token ids alone, and states no number of heads")
+    size = getattr(layer, "head_dim", None) or getattr(layer, "attention_head_size", None)
+    size = size or config.hidden_size // number
+    return Heads(number, size, size)

@@ -1,7 +1,7 @@
 """One attention layer's relation tables."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,14 @@ from g2g.ops import RelationGraph, relation_attention
 
 TERMS = ("key", "query", "value", "bias", "gate")
 DEFAULT_TERMS = ("key", "query", "value")
+
+
+class Heads(NamedTuple):
+    """One layer's number of query heads, and their sizes."""
+
+    number: int
+    key_size: int
+    value_size: int
 
 
 class RelationTables(nn.Module):
@@ -22,8 +30,7 @@ class RelationTables(nn.Module):
     def __init__(
         self,
         num_relations: int,
-        num_heads: int,
-        head_size: int,
+        heads: Heads,
         terms: Sequence[str],
         *,
         per_head: bool,
@@ -31,18 +38,19 @@ class RelationTables(nn.Module):
         norm_key: bool,
     ) -> None:
         super().__init__()
-        _check_options(num_relations, terms, tie_key_query, norm_key)
+        check_options(num_relations, terms, tie_key_query, norm_key)
         self.terms, self.tie_key_query, self.norm_key = tuple(terms), tie_key_query, norm_key
-        rows = (num_heads, num_relations) if per_head else (num_relations,)
+        rows = (heads.number, num_relations) if per_head else (num_relations,)
         for term in terms:
             if not (term == "query" and tie_key_query):
-                shape = rows if term == "bias" else (*rows, head_size)
+                size = heads.value_size if term == "value" else heads.key_size
+                shape = rows if term == "bias" else (*rows, size)
                 # Normalising rows of zeros would blow up their first update, so the gain is zero instead.
                 start = torch.randn(shape) if term == "key" and norm_key else torch.zeros(shape)
                 self.register_parameter(term, nn.Parameter(start))
         if norm_key:
-            self.key_gain = nn.Parameter(torch.zeros(head_size))
-            self.key_shift = nn.Parameter(torch.zeros(head_size))
+            self.key_gain = nn.Parameter(torch.zeros(heads.key_size))
+            self.key_shift = nn.Parameter(torch.zeros(heads.key_size))
 
     def forward(
         self,
@@ -67,7 +75,7 @@ class RelationTables(nn.Module):
         return ", ".join(f"{name}={list(table.shape)}" for name, table in self.named_parameters())
 
 
-def _check_options(num_relations: int, terms: Sequence[str], tie_key_query: bool, norm_key: bool) -> None:
+def check_options(num_relations: int, terms: Sequence[str], tie_key_query: bool, norm_key: bool) -> None:
     if not isinstance(num_relations, int) or num_relations < 1:
         raise ValueError(
             f"num_relations: expected the number of labels, label 0 included, got {num_relations!r}"

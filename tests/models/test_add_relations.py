@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForTokenClassification
 
 import g2g
+from g2g.nn import blocks
 from g2g.ops import RelationGraph
 
 SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -194,6 +195,75 @@ def test_copies_are_independent_and_a_shared_config_is_left_alone():
     torch.nn.init.zeros_(tables(model)[0])
     assert all(torch.equal(twin(IDS, relations=LABELS)[0], expected) for twin in twins)
     assert sibling(IDS)[0].isfinite().all()
+
+
+def replicate(model):
+    """As `nn.DataParallel` does, but with zeros for the replica's copy of each weight."""
+    replicas = {module: module._replicate_for_data_parallel() for module in model.modules()}
+    for module, replica in replicas.items():
+        replica._modules = {name: replicas.get(child) for name, child in module._modules.items()}
+        for name, weight in module.named_parameters(recurse=False):
+            setattr(replica, name, torch.zeros_like(weight))
+    return replicas[model]
+
+
+def test_a_replica_computes_with_its_own_weights():
+    model = trained(stock("bert", AutoModelForTokenClassification))
+    blocks.run_in_blocks(model)
+    replica = replicate(model)
+    torch.nn.init.ones_(replica.classifier.bias)
+    assert replica(IDS, relations=LABELS).logits.eq(1).all()
+    assert not replica.bert(IDS, relations=LABELS)[0].any()
+    assert model.bert(IDS, relations=LABELS)[0].all()
+    assert "relations" in inspect.signature(replica.forward).parameters
+
+
+@pytest.mark.parametrize("kind", ["bert", "mistral"])
+def test_a_model_exports(kind):
+    model = trained(stock(kind, use_cache=False, sliding_window=None))
+    exported = torch.export.export(model, (IDS,), {"attention_mask": MASK, "relations": LABELS}).module()
+    other = {"attention_mask": MASK.flip(0), "relations": LABELS.flip(0)}
+    assert_close(exported(IDS, **other)[0], model(IDS, **other)[0])
+
+
+@pytest.mark.parametrize("inputs", [{}, {"segments": torch.arange(12)[None] // 5}], ids=["plain", "segments"])
+def test_a_model_compiles_whole_with_no_n_by_n_mask(inputs):
+    def backend(program, _):
+        shapes = [getattr(node.meta.get("example_value"), "shape", ()) for node in program.graph.nodes]
+        assert not any(shape[-2:] == (12, 12) for shape in shapes)
+        return program
+
+    model = trained(stock("gpt2", use_cache=False, num_hidden_layers=1))
+    inputs = inputs | {
+        "relations": RelationGraph.from_heads(torch.arange(12).roll(1).expand(2, -1), IDS * 0, 2)
+    }
+    torch.compiler.reset()
+    assert_close(
+        torch.compile(model, backend=backend, fullgraph=True)(IDS, **inputs)[0], model(IDS, **inputs)[0]
+    )
+
+
+def test_the_library_s_own_loaders_point_to_ours(tmp_path):
+    trained(stock("bert", AutoModelForTokenClassification)).save_pretrained(tmp_path)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"open this model with g2g\.load"):
+            AutoModel.from_pretrained(tmp_path)
+        with pytest.raises(ValueError, match=r"open this model with g2g\.load"):
+            transformers.pipeline("token-classification", str(tmp_path))
+        g2g.load(tmp_path).save_pretrained(tmp_path / "again")
+        tmp_path = tmp_path / "again"
+    plain = AutoModel.from_pretrained(tmp_path, attn_implementation="sdpa")
+    assert not tables(plain)
+
+
+def test_all_layers_get_the_same_mask_and_segments():
+    model, seen = trained(stock("bert")), []
+    for layer in model.encoder.layer:
+        layer.attention.self.relation_tables.register_forward_pre_hook(
+            lambda _, __, options: seen.append(options), with_kwargs=True
+        )
+    model(IDS, attention_mask=MASK, segments=MASK.logical_not().long())
+    assert all(seen[0][name] is seen[1][name] is not None for name in ("attn_mask", "segments"))
 
 
 def test_the_signature_names_the_new_keywords():

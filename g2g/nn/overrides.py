@@ -1,0 +1,55 @@
+"""Replaces a method of one module, so that copies, pickles and `nn.DataParallel`'s replicas each get theirs.
+
+The module keeps its class, by which `transformers` looks much up. A hook would not do: PEFT calls `forward`
+directly, and Trainer reads its signature.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+REPLICATE = "_replicate_for_data_parallel"
+
+
+def override(
+    module: nn.Module, name: str, function: Callable[..., Any], keywords: Sequence[str] = ()
+) -> None:
+    """Calls of the method become `function(module, the method, *args, **kwargs)`.
+
+    Its signature stays, with `keywords` added: Trainer drops the columns that a signature does not name.
+    """
+    _self, *own = inspect.signature(getattr(type(module), name)).parameters.values()
+    added = [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY, default=None) for each in keywords]
+    ordered = sorted([*own, *added], key=lambda each: each.kind)
+    stand_in: Any = partial(_call, module, name, vars(module).get(name), function)
+    stand_in.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in ordered])
+    vars(module).update({name: stand_in, REPLICATE: partial(_replicate, module)})
+
+
+def _call(
+    module: nn.Module, name: str, earlier: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """`earlier` is what another library, or this one, had already put in the method's place."""
+    method = partial(getattr(type(module), name), module) if earlier is None else earlier
+    return function(module, method, *args, **kwargs)
+
+
+def _replicate(module: nn.Module) -> nn.Module:
+    replica: nn.Module = getattr(type(module), REPLICATE)(module)
+    for name, value in vars(module).items():
+        if isinstance(value, partial):
+            vars(replica)[name] = _rebound(value, module, replica)
+    return replica
+
+
+def _rebound(value: Any, module: nn.Module, replica: nn.Module) -> Any:
+    if value is module:
+        return replica
+    if not isinstance(value, partial):
+        return value
+    rebound = partial(value.func, *(_rebound(each, module, replica) for each in value.args), **value.keywords)
+    vars(rebound).update(vars(value))
+    return rebound
