@@ -34,6 +34,6 @@ class Results:
         return {name: each for name, each in self.stages.get(stage, {}).items() if each["status"] == status}
 
     def forget(self, stages: list[str], only_failed: bool) -> None:
+        """Skipped jobs go too, since a failed build may be why they could not run."""
         for stage in stages:
-            kept = self.with_status(stage, "passed") | self.with_status(stage, "skipped")
-            self.stages[stage] = kept if only_failed else {}
+            self.stages[stage] = self.with_status(stage, "passed") if only_failed else {}

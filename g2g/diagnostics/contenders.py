@@ -50,15 +50,22 @@ class Contender:
 def output_error(attend: Callable[..., Tensor], inputs: Inputs) -> float:
     """Of the first rows of the first head, which the formula can afford at any length."""
     inputs = {name: x for name, x in inputs.items() if name != "dropout_p"}  # Each draws its own mask.
-    first = {name: x.cpu().double() for name, x in inputs.items() if name.startswith("rel_")}
-    first |= {name: inputs[name][:1, :1].cpu().double() for name in ("query", "key", "value")}
-    first["query"] = first["query"][:, :, :_CHECKED_ROWS]
-    rows, n = first["query"].shape[2], first["key"].shape[2]
+    rows, n = min(_CHECKED_ROWS, inputs["query"].shape[2]), inputs["key"].shape[2]
     labels = _first_labels(inputs.get("relations"), rows, n)
     visible = _near(inputs, rows, n, torch.device("cpu")) | (labels > 0)
     if "attn_mask" in inputs:
         visible &= inputs["attn_mask"][0, 0, :rows].cpu()
-    expected = reference_attention(**first, relations=labels, attn_mask=visible)
+    seen = visible.any(0)  # The formula holds a vector for each pair, so it gets no other keys.
+    query, key, value = (inputs[name][:1, :1].cpu().double() for name in ("query", "key", "value"))
+    tables = {name: x.cpu().double() for name, x in inputs.items() if name.startswith("rel_")}
+    expected = reference_attention(
+        query[:, :, :rows],
+        key[:, :, seen],
+        value[:, :, seen],
+        labels[:, seen],
+        **tables,
+        attn_mask=visible[:, seen],
+    )
     got = attend(**inputs)[:1, :1, :rows].cpu()
     return float((got - expected).norm() / expected.norm())
 
