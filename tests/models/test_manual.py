@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import g2g
+from g2g import api
 from g2g.cli import main
 from g2g.cli.demo import sample
 from g2g.formats.document import Document, copy_document
@@ -72,6 +73,12 @@ def test_examples_run(page, user_files, encoder, tmp_path, monkeypatch):
             case [program, *_]:  # These install, or have tests of their own.
                 assert Path(program).name in ("make", "pip", "torchrun") or "=" in program, line
 
+    def train(*arguments, **flags):
+        flags |= dict(zip(("task", "train", "dev", "encoder", "out"), arguments, strict=False))
+        shutil.rmtree(flags["out"], ignore_errors=True)
+        return api.train(**flags | {"encoder": encoder, "max_steps": 2})
+
+    monkeypatch.setattr(g2g, "train", train)
     names = {}
     for language, code in examples(page):
         if language == "python":
