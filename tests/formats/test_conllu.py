@@ -111,6 +111,40 @@ def test_gold_heads_must_make_a_tree(tmp_path, heads, message):
         tree_of(read(tmp_path, rows(lines))[0].sentences[0])
 
 
+WORD = "  w  _  _  _  _  "
+UNUSUAL_BUT_VALID = {
+    "a word that is a comment sign": f"1  #  #  SYM  _  _  0  root\n2{WORD}1  dep",
+    "several empty nodes in a row": f"0.1  e\n0.2  e\n1{WORD}0  root\n1.1  e\n1.2  e",
+    "two multiwords": f"1-2  ww\n1{WORD}0  root\n2{WORD}1  dep\n3-4  ww\n3{WORD}1  dep\n4{WORD}3  dep",
+    "an empty node inside a multiword token": f"1-2  ww\n1{WORD}0  root\n1.1  e\n2{WORD}1  dep",
+    "crossing arcs": f"1{WORD}3  dep\n2{WORD}4  dep\n3{WORD}0  root\n4{WORD}3  dep",
+    "a paragraph and free comments": f"# newpar\n# no equals sign\n1{WORD}0  root:sub  0:root  Gloss=a b",
+}
+INVALID = {
+    "a repeated ID": (f"1{WORD}0  root\n1{WORD}1  dep", 2),
+    "IDs from 0": (f"0{WORD}0  root", 1),
+    "a reversed range": (f"2-1  ww\n1{WORD}0  root\n2{WORD}1  dep", 1),
+    "a range after its words": (f"1{WORD}0  root\n2{WORD}1  dep\n1-2  ww", 3),
+    "a misplaced empty node": (f"1{WORD}0  root\n2.1  e", 2),
+    "an empty node as head": (f"1{WORD}0  root\n1.1  e\n2{WORD}1.1  dep", 3),
+    "a negative head": (f"1{WORD}-1  root", 1),
+    "two roots": (f"1{WORD}0  root\n2{WORD}0  root", 2),
+}
+
+
+@pytest.mark.parametrize("case", UNUSUAL_BUT_VALID)
+def test_an_unusual_sentence_is_written_back_as_it_was(tmp_path, case):
+    (document,) = read(tmp_path, content := rows(UNUSUAL_BUT_VALID[case]) + "\n")
+    assert tree_of(document.sentences[0]) and "".join(conllu.write([document])) == content
+
+
+@pytest.mark.parametrize("case", INVALID)
+def test_an_invalid_sentence_is_refused_at_its_line(tmp_path, case):
+    lines, number = INVALID[case]
+    with pytest.raises(ValueError, match=f"file.conllu:{number}: "):
+        tree_of(read(tmp_path, rows(lines))[0].sentences[0])
+
+
 @pytest.mark.parametrize("path", sorted(CASES.glob("*/*.conllu")), ids=lambda path: path.stem)
 def test_the_validators_own_cases(path):
     def rewrite():

@@ -76,6 +76,25 @@ def test_documents_pair_by_name_and_must_have_the_same_words(tmp_path):
         coreference.score(read("ab", "cde"), read("ab"))
 
 
+@pytest.mark.parametrize(
+    ("response", "muc", "b3", "ceafe"),  # F1 from each metric's definition, as 2PR / (P + R)
+    [
+        ("(7) (8 8) (7) (8) (7)", 1, 1, 1),  # the same clusters under other numbers
+        ("(0) (0 0) (0) (0) (0)", 6 / 7, 13 / 19, 1 / 2),  # all merged
+        ("(0) (1 1) (2) (3) (4)", 0, 4 / 7, 1 / 3),  # all apart
+        ("(0) - - (0) - (0)", 4 / 5, 3 / 4, 2 / 3),  # one entity missing
+        ("(0) (1) - (0) (1) (0)", 2 / 3, 7 / 10, 3 / 4),  # one mention cut short
+        ("(0) (1|(2) 1) (0) (1) (0)", 1, 10 / 11, 4 / 5),  # a nested mention too many
+    ],
+)
+def test_files_in_the_scorers_layout(response, muc, b3, ceafe, tmp_path):
+    for name, cells in {"a.key": "(0) (1 1) (0) (1) (0)", "a.response": response}.items():
+        lines = "".join(f"test\t0\t{at}\tw\t{cell}\n" for at, cell in enumerate(cells.split()))
+        (tmp_path / name).write_text(f"#begin document (test);\n{lines}\n#end document\n")
+    found = g2g.evaluate("coref", tmp_path / "a.key", tmp_path / "a.response")
+    assert [found[name] / 100 for name in coreference.METRICS] == pytest.approx([muc, b3, ceafe])
+
+
 @pytest.mark.skipif(not CASES.exists(), reason="needs the reference scorer's test files")
 def test_the_reference_scorers_cases():
     rows = csv.DictReader((CASES / "expected.tsv").read_text().splitlines(), delimiter="\t")
