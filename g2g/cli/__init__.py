@@ -30,6 +30,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command with `arguments`, by default those of the process, and returns its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = _Parser(prog="g2g", description="Graph-to-Graph Transformers on fused kernels.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -48,13 +49,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         _drop_unwritable_output()
         return 141
-    except (InputError, OSError) as error:  # Anything else is a fault of ours, and keeps its traceback.
+    except (Exception, KeyboardInterrupt) as error:
+        if _is_interrupt(error):
+            _tell(name, "interrupted")
+            return 130
+        if not isinstance(error, InputError | OSError):
+            raise  # A fault of ours keeps its traceback.
         _drop_unwritable_output()
         _tell(name, error)
         return 1
-    except KeyboardInterrupt:
-        _tell(name, "interrupted")
-        return 130
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """A library that is interrupted while it loads may raise an error of its own instead."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interrupt(error.__context__))
 
 
 def _tell(command: str, message: object) -> None:
