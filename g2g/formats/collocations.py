@@ -1,13 +1,21 @@
 """Collocations as tags in CoNLL-U's MISC, such as `Collocation=B-Magn_base` and `I-Magn_collocate`."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from g2g.formats import conllu
 from g2g.formats.document import Collocation, Document, Sentence, Span, error_at, span_of
 
 FIELD, OUTSIDE, ROLES = "Collocation=", "O", ("base", "collocate")
 _TAG = re.compile(r"([BI])-(.+)_(base|collocate)")
+
+
+class _Part(NamedTuple):
+    function: str
+    role: str
+    span: Span
 
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
@@ -20,7 +28,7 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
 
 def from_tags(sentence: Sentence, tags: Sequence[str], text: str | None = None) -> list[Collocation]:
     """Of one function's bases and collocates, the nearest pair off first."""
-    spans: list[tuple[str, str, Span]] = []
+    parts: list[_Part] = []
     for word, tag in enumerate(tags):
         if tag == OUTSIDE:
             continue
@@ -30,18 +38,19 @@ def from_tags(sentence: Sentence, tags: Sequence[str], text: str | None = None) 
             )
         if match[1] == "I" and (word == 0 or tags[word - 1][1:] != tag[1:]):
             raise error_at(sentence, word, f"{tag} continues no span; the first word's tag begins with B")
-        first = spans.pop()[2].words.start if match[1] == "I" else word
-        spans.append((match[2], match[3], span_of(sentence.words, first, word + 1, text)))
-    pairs = [(a, b) for a in spans for b in spans if a[0] == b[0] and (a[1], b[1]) == ROLES]
+        first = parts.pop().span.words.start if match[1] == "I" else word
+        parts.append(_Part(match[2], match[3], span_of(sentence.words, first, word + 1, text)))
+    pairs = [(a, b) for a in parts for b in parts if a.function == b.function and (a.role, b.role) == ROLES]
     found = []
-    for a, b in sorted(pairs, key=lambda pair: abs(pair[0][2].words.start - pair[1][2].words.start)):
-        if a in spans and b in spans:
-            found.append(Collocation(a[0], a[2], b[2]))
-            spans = [each for each in spans if each not in (a, b)]
-    found += [
-        Collocation(name, *(span if role == own else None for own in ROLES)) for name, role, span in spans
-    ]
-    return sorted(found, key=lambda each: min(span.words.start for _, span in parts_of(each)))
+    for base, collocate in sorted(pairs, key=lambda x: abs(x[0].span.words.start - x[1].span.words.start)):
+        if base in parts and collocate in parts:
+            found.append(Collocation(base.function, base.span, collocate.span))
+            parts = [part for part in parts if part not in (base, collocate)]
+    for function, role, span in parts:
+        found.append(
+            Collocation(function, span, None) if role == "base" else Collocation(function, None, span)
+        )
+    return sorted(found, key=lambda collocation: min(span.words.start for _, span in parts_of(collocation)))
 
 
 def parts_of(collocation: Collocation) -> list[tuple[str, Span]]:
@@ -52,7 +61,7 @@ def parts_of(collocation: Collocation) -> list[tuple[str, Span]]:
 
 def tags_of(sentence: Sentence) -> list[str]:
     tags = [OUTSIDE] * len(sentence.words)
-    for name, span in (part for each in sentence.collocations for part in parts_of(each)):
+    for name, span in itertools.chain.from_iterable(map(parts_of, sentence.collocations)):
         for word in span.words:
             if tags[word] != OUTSIDE:
                 raise error_at(sentence, word, "a word can be part of only one collocation")

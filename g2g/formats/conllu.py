@@ -117,7 +117,7 @@ def is_word(line: str) -> bool:
 
 def misc_values(line: str, field: str) -> list[str]:
     """Of a node's MISC fields that begin with `field`, such as "Entity="."""
-    return [each.removeprefix(field) for each in line.split("\t")[_MISC].split("|") if each.startswith(field)]
+    return [item.removeprefix(field) for item in line.split("\t")[_MISC].split("|") if item.startswith(field)]
 
 
 def with_misc(line: str, removed: tuple[str, ...], added: list[str]) -> str:

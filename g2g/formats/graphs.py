@@ -25,7 +25,7 @@ def _parse(record: dict[str, Any]) -> Document:
 def edges_of(value: Any, name: str, size: int) -> list[Edge]:
     """Checked against a graph of `size` nodes. An edge that is listed twice counts once."""
     for edge in value if isinstance(value, list | tuple) else [value]:
-        kinds = [type(each) for each in edge] if isinstance(edge, list | tuple) else []
+        kinds = [type(part) for part in edge] if isinstance(edge, list | tuple) else []
         if kinds not in ([int, int, str], [int, int, int]) or edge is value:
             raise InputError(
                 f"{name}: expected a list of [from, to, label], and found {json.dumps(edge)[:60]}"

@@ -29,8 +29,8 @@ def read(lines: Iterable[str], file: str, parse: Callable[[dict[str, Any]], Docu
         except ValueError as error:
             raise InputError(f"{file}:{number}: {error}") from None
         document._record = record
-        for each in document.sentences:
-            each.source = Source(file, "jsonl", [(number, "")])
+        for parsed in document.sentences:
+            parsed.source = Source(file, "jsonl", [(number, "")])
         yield document
 
 
@@ -40,7 +40,7 @@ def dump(record: dict[str, Any]) -> str:
 
 def listed(value: Any, name: str, kind: type, what: str) -> list[Any]:
     """`value`, if it is a list of `kind`."""
-    wrong = [each for each in value if type(each) is not kind] if isinstance(value, list) else [value]
+    wrong = [item for item in value if type(item) is not kind] if isinstance(value, list) else [value]
     if wrong:
         raise InputError(f"{name}: expected a list of {what}, and found {json.dumps(wrong[0])[:60]}")
     return value

@@ -31,10 +31,10 @@ def align(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> dict[int, 
     pairs, i, j = {}, 0, 0
     while i < len(a) and j < len(b):
         if a[i].in_multiword or b[j].in_multiword:
-            own, other = _multiword_stretch(a, b, i, j)
-            for x, y in _common_words([a[k].form for k in own], [b[k].form for k in other]):
-                pairs[other[y]] = own[x]
-            i, j = own.stop, other.stop
+            in_gold, in_predicted = _multiword_stretch(a, b, i, j)
+            for x, y in _common_words([a[k].form for k in in_gold], [b[k].form for k in in_predicted]):
+                pairs[in_predicted[y]] = in_gold[x]
+            i, j = in_gold.stop, in_predicted.stop
         elif a[i][:2] == b[j][:2]:
             pairs[j] = i
             i, j = i + 1, j + 1

@@ -29,7 +29,7 @@ def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, 
 
 def las_of_trees(pairs: Sequence[tuple[Tree, Tree]]) -> float:
     """For gold and predicted arcs over the same words."""
-    correct = [a == b for gold, own in pairs for a, b in zip(_universal(gold), _universal(own), strict=True)]
+    correct = [a == b for trees in pairs for a, b in zip(*map(_universal, trees), strict=True)]
     return 100 * sum(correct) / len(correct)
 
 

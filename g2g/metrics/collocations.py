@@ -12,15 +12,15 @@ def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, 
     pairs = list(paired_sentences(gold, predicted))
     if not any(key.collocations for key, _ in pairs):
         raise InputError("the gold data has no collocations")
-    return overlap_scores((_spans(key), _spans(own)) for key, own in pairs) | {
-        name: 100 * sum(view(key) == view(own) for key, own in pairs) / len(pairs)
+    return overlap_scores((_spans(key), _spans(found)) for key, found in pairs) | {
+        name: 100 * sum(view(key) == view(found) for key, found in pairs) / len(pairs)
         for name, view in (("accuracy", _functions), ("exact", _spans))
     }
 
 
 def _spans(sentence: Sentence) -> set[object]:
-    return {(name, span.words) for each in sentence.collocations for name, span in parts_of(each)}
+    return {(name, span.words) for found in sentence.collocations for name, span in parts_of(found)}
 
 
 def _functions(sentence: Sentence) -> set[object]:
-    return {each.function for each in sentence.collocations}
+    return {found.function for found in sentence.collocations}

@@ -8,7 +8,7 @@ from g2g.metrics.pairing import overlap_scores, paired_sentences
 
 
 def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, float]:
-    pairs = [({*edges_of(key)}, {*edges_of(own)}) for key, own in paired_sentences(gold, predicted)]
+    pairs = [({*edges_of(key)}, {*edges_of(found)}) for key, found in paired_sentences(gold, predicted)]
     if not any(key for key, _ in pairs):
         raise InputError("the gold data has no edges")
     return overlap_scores(pairs)

@@ -31,17 +31,17 @@ def paired_documents(
     by_name = {document.name: document for document in predicted}
     if len(by_name) == len(gold) and by_name.keys() == {document.name for document in gold}:
         predicted = [by_name[document.name] for document in gold]
-    for number, (key, own) in enumerate(zip(gold, predicted, strict=True), 1):
-        forms = [[word.form for word in side.words] for side in (key, own)]
+    for number, (key, found) in enumerate(zip(gold, predicted, strict=True), 1):
+        forms = [[word.form for word in side.words] for side in (key, found)]
         # Scorers' own test files fill the word column freely, so under one name only the count must agree.
-        layouts = {sentence.source.layout for sentence in (*key.sentences, *own.sentences)}
-        is_named = key.name == own.name and layouts == {conll2012.LAYOUT}
+        layouts = {sentence.source.layout for sentence in (*key.sentences, *found.sentences)}
+        is_named = key.name == found.name and layouts == {conll2012.LAYOUT}
         if len(forms[0]) != len(forms[1]) or not (is_named or forms[0] == forms[1]):
-            at, (expected, found) = next(
+            at, (expected, given) = next(
                 (at, pair) for at, pair in enumerate(itertools.zip_longest(*forms), 1) if pair[0] != pair[1]
             )
             raise InputError(
-                f"document {key.name or number}: word {at} is {expected!r} in the gold data, and {found!r} "
+                f"document {key.name or number}: word {at} is {expected!r} in the gold data, and {given!r} "
                 "in the prediction"
             )
     return list(zip(gold, predicted, strict=True))
@@ -50,10 +50,10 @@ def paired_documents(
 def paired_sentences(
     gold: Iterable[Document], predicted: Iterable[Document]
 ) -> Iterator[tuple[Sentence, Sentence]]:
-    sides = ((each for each in sentences_of(side) if each.words or each.nodes) for side in (gold, predicted))
-    for key, own in itertools.zip_longest(*sides):
-        if own is None:
+    sides = ((x for x in sentences_of(side) if x.words or x.nodes) for side in (gold, predicted))
+    for key, found in itertools.zip_longest(*sides):
+        if found is None:
             raise error_at(key, 0, "the other file ends before this sentence")
-        if key is None or own.forms != key.forms:
-            raise error_at(own, 0, "this sentence's words are not those of the gold sentence in its place")
-        yield key, own
+        if key is None or found.forms != key.forms:
+            raise error_at(found, 0, "this sentence's words are not those of the gold sentence in its place")
+        yield key, found

@@ -14,16 +14,15 @@ def score(gold: Iterable[Document], predicted: Iterable[Document], senses: bool)
     if not any(key.frames for key, _ in pairs):
         raise InputError("the gold data has no predicates")
     return overlap_scores(
-        (_facts(key, _has_spans(key), senses), _facts(own, _has_spans(key), senses)) for key, own in pairs
+        (_facts(key, _has_spans(key), senses), _facts(found, _has_spans(key), senses)) for key, found in pairs
     )
 
 
 def counts_senses(gold: Sequence[Document]) -> bool:
     """By each shared task's convention."""
     sentences = list(sentences_of(gold))
-    return not any(map(_has_spans, sentences)) and any(
-        f.sense for each in sentences for f in each.frames or ()
-    )
+    has_senses = any(frame.sense for sentence in sentences for frame in sentence.frames or ())
+    return has_senses and not any(map(_has_spans, sentences))
 
 
 def _has_spans(sentence: Sentence) -> bool:
@@ -35,22 +34,23 @@ def _has_spans(sentence: Sentence) -> bool:
 def _facts(sentence: Sentence, as_spans: bool, senses: bool) -> set[object]:
     facts: set[object] = set()
     for frame in sentence.frames or ():
-        facts.update((frame.head, *each) for each in (_joined if as_spans else _separate)(frame))
+        arguments = _joined(frame) if as_spans else _separate(frame)
+        facts.update((frame.head, *argument) for argument in arguments)
         if senses:  # The lemma does not count.
             facts.add((frame.head, (frame.sense or "").rpartition(".")[2].lstrip("0")))
     return facts
 
 
 def _separate(frame: Frame) -> Iterator[tuple[str, object]]:
-    return ((role, each.words) for each in frame.arguments for role in each.role.split("|") if role != "C-V")
+    return ((role, span.words) for span in frame.arguments for role in span.role.split("|") if role != "C-V")
 
 
 def _joined(frame: Frame) -> Iterator[tuple[str, object]]:
     """A continuation is part of the latest argument with its role, or else an argument itself."""
     joined: list[tuple[str, list[range]]] = []
-    for argument in sorted(frame.arguments, key=lambda each: each.words.start):
+    for argument in sorted(frame.arguments, key=lambda span: span.words.start):
         role = argument.role.removeprefix("C-")
-        earlier = [parts for own, parts in joined if own == role]
+        earlier = [parts for earlier_role, parts in joined if earlier_role == role]
         if earlier and role != argument.role:
             earlier[-1].append(argument.words)
         else:

@@ -28,10 +28,10 @@ def _frames(sentence: Sentence) -> str:
 
 def _collocations(sentence: Sentence) -> str:
     lines = []
-    for each in sentence.collocations:
-        parts = {"base": each.base, "collocate": each.collocate}
+    for found in sentence.collocations:
+        parts = {"base": found.base, "collocate": found.collocate}
         marks = [_named(span.words, name) for name, span in parts.items() if span]
-        lines.append(_line(each.function, sentence, marks))
+        lines.append(_line(found.function, sentence, marks))
     return "".join(lines)
 
 
@@ -46,7 +46,7 @@ def _line(title: str, sentence: Sentence, marks: list[Mark]) -> str:
 def marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | None = None) -> Iterator[str]:
     """Each sentence's HTML. A mark that crosses another, or a sentence's end, is drawn in parts."""
     beginning, stack, index = defaultdict[int, list[Mark]](list), list[Mark](), 0
-    for mark in sorted(marks, key=lambda each: -len(each.words)):
+    for mark in sorted(marks, key=lambda mark: -len(mark.words)):
         beginning[mark.words.start].append(mark)
     interrupted: list[Mark] = []
     for words in (sentence.words for sentence in sentences if sentence.words):
@@ -55,7 +55,7 @@ def marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | Non
             opened = interrupted + beginning[index]
             parts += [_gap(before, word, text), *map(_opening, opened), html.escape(word.form)]
             stack, interrupted, index = stack + opened, [], index + 1
-            while stack and (word is words[-1] or any(each.words.stop == index for each in stack)):
+            while stack and (word is words[-1] or any(mark.words.stop == index for mark in stack)):
                 if (mark := stack.pop()).words.stop > index:
                     interrupted.insert(0, mark)
                 parts.append(f"<sub>{html.escape(mark.label)}</sub></mark>" if mark.label else "</mark>")

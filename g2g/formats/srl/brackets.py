@@ -65,7 +65,7 @@ def parse(block: list[columns.Line], file: str) -> Sentence:
         verbs = (span.words for span in spans if span.role == "V" and head in span.words)
         verb = next(verbs, range(head, head + 1))
         predicate = span_of(sentence.words, verb.start, verb.stop)
-        arguments = tuple(each for each in spans if each.role != "V")
+        arguments = tuple(span for span in spans if span.role != "V")
         sentence.frames.append(Frame(head, predicate, _sense(rows[head], at), arguments))
     return sentence
 
@@ -134,7 +134,7 @@ def _mark(row: list[str], at: _Places, frame: Frame | None, word: Word) -> None:
 
 def _cells(sentence: Sentence, frame: Frame) -> list[str]:
     cells = ["*"] * len(sentence.words)
-    spans = [("V", frame.predicate.words), *((each.role, each.words) for each in frame.arguments)]
+    spans = [("V", frame.predicate.words), *((span.role, span.words) for span in frame.arguments)]
     for role, words in sorted(spans, key=lambda span: len(span[1])):  # inner brackets first
         cells[words[0]] = f"({role}{cells[words[0]]}"
         cells[words[-1]] += ")"

@@ -67,7 +67,7 @@ def label_and_split(
                 notes["matches left out, since they share a word with another"] += 1
             else:
                 taken |= {*base, *collocate}
-                spans = (span_of(sentence.words, each.start, each.stop) for each in (base, collocate))
+                spans = (span_of(sentence.words, at.start, at.stop) for at in (base, collocate))
                 sentence.collocations.append(Collocation(listed[pair], *spans))
         source, places = sentence.source, [place + 1 for place in sentence.source.places]
         sentence.source = dataclasses.replace(source, block=[(0, _NOTICE), *source.block], places=places)
@@ -78,8 +78,8 @@ def label_and_split(
     if not any(splits.values()):
         raise InputError("no listed collocation occurs in the treebank; are they of one language?")
     random.Random(seed).shuffle(unmatched)
-    for own in splits.values():
-        own += [unmatched.pop() for _ in range(min(len(unmatched), round(negatives * len(own))))]
+    for split in splits.values():
+        split += [unmatched.pop() for _ in range(min(len(unmatched), round(negatives * len(split))))]
     notes["sentences with no collocation left out"] = len(unmatched)
     return splits, notes
 
@@ -97,5 +97,5 @@ def _matches(
     for base, a in found:
         for collocate, b in found:
             is_listed = (base, collocate) in listed and not {*a} & {*b}
-            if is_listed and any(heads[word] - 1 in other for own, other in ((a, b), (b, a)) for word in own):
+            if is_listed and any(heads[x] - 1 == y or heads[y] - 1 == x for x in a for y in b):
                 yield (base, collocate), a, b

@@ -52,18 +52,16 @@ class ArgumentScorer(nn.Module):
         words = sentences[predicates.sentence]  # [predicates, longest]
         start, loss, scores, choices = words[:, 0], vectors.new_zeros(()), [], []
         for scorer, end in zip(self.boundaries, ("first", "last"), strict=False):
-            own = scorer(vectors, sentences.clamp(min=0))[
-                predicates.sentence, predicates.head - start
-            ].float()
-            own = own + _PRIOR
-            is_gold = torch.zeros_like(own)
+            by_pair = scorer(vectors, sentences.clamp(min=0))
+            by_word = by_pair[predicates.sentence, predicates.head - start].float() + _PRIOR
+            is_gold = torch.zeros_like(by_word)
             if gold is not None:
                 is_gold[gold.predicate, getattr(gold, end) - start[gold.predicate]] = 1
-                losses = nn.functional.binary_cross_entropy_with_logits(own, is_gold, reduction="none")
+                losses = nn.functional.binary_cross_entropy_with_logits(by_word, is_gold, reduction="none")
                 loss = loss + losses[words >= 0].sum()
-            ranks = (own.detach() + _GOLD_BONUS * is_gold).masked_fill(words < 0, -torch.inf)
+            ranks = (by_word.detach() + _GOLD_BONUS * is_gold).masked_fill(words < 0, -torch.inf)
             choices.append(words.gather(1, ranks.topk(min(self.ends, words.shape[1]), 1).indices))
-            scores.append(own)
+            scores.append(by_word)
         spans = self._propose(predicates, choices)
         at = spans.predicate * words.shape[1] - start[spans.predicate]
         prior = torch.stack(
@@ -107,7 +105,7 @@ class ArgumentScorer(nn.Module):
 
 def loss(spans: Spans, scores: Tensor, gold: Spans, roles: Tensor, words: int) -> Tensor:
     """Cross-entropy over roles and no role, summed over the proposed spans."""
-    keys = torch.cat([(each.predicate * words + each.first) * words + each.last for each in (spans, gold)])
+    keys = torch.cat([(side.predicate * words + side.first) * words + side.last for side in (spans, gold)])
     keys, place = keys.unique(return_inverse=True)
     target = torch.zeros_like(keys).scatter_reduce(0, place[len(scores) :], roles + 1, "amax")
     return nn.functional.cross_entropy(

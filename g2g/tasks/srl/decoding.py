@@ -19,7 +19,7 @@ def choose(options: Iterable[Option], unique_core_roles: bool) -> list[Option]:
     """The highest total with no overlap, by dynamic programming over the end and the core roles used."""
     ends = [-1]
     tables: list[dict[frozenset[str], tuple[float, tuple[Option, ...]]]] = [{frozenset(): (0.0, ())}]
-    for option in sorted(options, key=lambda each: each.last):
+    for option in sorted(options, key=lambda option: option.last):
         table = dict(tables[-1])
         claimed = {option.role} if unique_core_roles and _CORE.fullmatch(option.role) else set()
         for used, (total, chosen) in tables[bisect.bisect_left(ends, option.first) - 1].items():

@@ -34,7 +34,7 @@ class SenseScorer(nn.Module):
         """[predicates, choices]: senses, -1 for none, and their scores."""
         known = [self.by_form.get(word.form.lower()) or self.by_lemma.get(_lemma(word), []) for word in words]
         most = max([1, *map(len, known)])
-        padded = [[*own, *[-1] * (most - len(own))] for own in known]
+        padded = [[*senses, *[-1] * (most - len(senses))] for senses in known]
         choices = torch.tensor(padded, dtype=torch.long, device=vectors.device).view(-1, most)
         scores = (rows(self.table, choices.clamp(min=0)) * self.projection(vectors)[:, None]).sum(2)
         return choices, scores.masked_fill(choices < 0, -1e4)

@@ -22,9 +22,10 @@ class History(nn.Module):
     def forward(self, states: Sequence[State]) -> Tensor:
         lengths, start = [len(state.actions) for state in states], (len(Move), 0)
         steps = [
-            [(move, 1 + self.deprel_ids.get(deprel, -1)) for move, deprel in each.actions] for each in states
+            [(move, 1 + self.deprel_ids.get(deprel, -1)) for move, deprel in state.actions]
+            for state in states
         ]
-        padded = [[start, *own, *[start] * (max(lengths) - len(own))] for own in steps]
+        padded = [[start, *taken, *[start] * (max(lengths) - len(taken))] for taken in steps]
         moves, deprels = torch.tensor(padded, device=self.moves.weight.device).unbind(2)
         with torch.autocast(
             moves.device.type, enabled=False

@@ -89,5 +89,5 @@ def _projective_ranks(tree: Tree) -> dict[int, int]:
         if is_expanded:
             ranks[node] = len(ranks)
         else:
-            pending += [(each, each == node) for each in sorted(families[node], reverse=True)]
+            pending += [(member, member == node) for member in sorted(families[node], reverse=True)]
     return ranks
