@@ -14,7 +14,7 @@ from g2g.cli import main
 from g2g.cli.demo import sample
 from g2g.formats.text import as_document
 from g2g.formats.trees import first_fault
-from g2g.tasks.graph import decoding
+from g2g.tasks.graph import GraphOptions, decoding
 from tests.models.support import best, has_all_gradients, mistake, page_text, scores
 
 
@@ -54,7 +54,7 @@ def test_each_decoding_fits_through_the_command_line(shape, fit, tmp_path, capsy
     assert has_all_gradients(g2g.load(model), [document])
 
 
-@pytest.mark.parametrize("shape", decoding.DECODINGS)
+@pytest.mark.parametrize("shape", GraphOptions.flags()["decoding"].choices)
 @pytest.mark.parametrize("seed", range(5))
 def test_any_scores_decode_to_the_shape(shape, seed):
     torch.manual_seed(seed)
