@@ -73,6 +73,8 @@ def _read(task: Task, flag: str, data: Data) -> list[Document]:
 
 def _new_model(task: Task, options: TrainingOptions, gold: Corpus) -> Any:
     transformer, tokenizer = _open_encoder(options.encoder)
+    if transformer.main_input_name != "input_ids":
+        raise InputError(f"--encoder {options.encoder}: a {type(transformer).__name__} does not read text")
     model = task.model_class().for_training(options, transformer, gold)
     model.tokenizer = tokenizer
     for encoder in model.encoders():
