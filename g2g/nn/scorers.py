@@ -15,17 +15,15 @@ class _Biaffine(nn.Module):
 
 
 class PairScorer(_Biaffine):
-    """One score for every pair of nodes in a group."""
+    """One score for a pair of nodes, as two factors. `g2g.nn.pairs` multiplies them."""
 
     def __init__(self, width: int, size: int, dropout: float) -> None:
         super().__init__(width, size, dropout)
         self.weight = nn.Parameter(torch.zeros(size, size))
         self.bias = nn.Parameter(torch.zeros(size))
 
-    def forward(self, vectors: Tensor, groups: Tensor) -> Tensor:
-        """`groups` [G, M] indexes `vectors` [nodes, width]. Returns [G, source, target]."""
-        sources, targets = self.factors(vectors)
-        return nn.functional.embedding(groups, sources) @ nn.functional.embedding(groups, targets).mT
+    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        return self.factors(vectors)
 
     def factors(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """Each node as a source and as a target. A pair's score is their dot product."""

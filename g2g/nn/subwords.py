@@ -145,12 +145,6 @@ class Row:
         """All of an item's segments see each other. Positions still restart."""
         return replace(self, segment=self.piece_item)
 
-    def words_by_item(self) -> Tensor:
-        """[items, most words], with -1 for padding."""
-        sizes = self.item.bincount()
-        place = torch.arange(int(sizes.max()), device=sizes.device)
-        return (self.first_word[:, None] + place).where(place < sizes[:, None], -1)
-
 
 def pack(items: Sequence[Pieces], device: torch.device) -> Row:
     lengths, words = np.array([(len(each), len(each.first)) for each in items]).T

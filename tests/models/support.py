@@ -10,15 +10,19 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import AutoModel, AutoTokenizer
 
 import g2g
+from g2g import tasks
 from g2g.cli import main
 from g2g.formats.document import Document, Sentence, Word
 from g2g.nn.refinement import PassInput
+from tests.models.test_saved_format import WITH_EVERY_PART
 
 CHILD = os.environ | {"OMP_NUM_THREADS": "1"}
 _SPY = """
 import sys, torch
+from g2g import tasks
 from g2g.cli import main
 from g2g.training.trainer import RefinementTrainer
 evaluate = RefinementTrainer.evaluate
@@ -102,3 +106,15 @@ def has_all_gradients(model, documents):
     items = model.train().make_items(documents, documents)
     model(PassInput(items, [None] * len(items), loss_weights=[1] * len(items))).loss.backward()
     return all(each.grad is not None and each.grad.isfinite().all() for each in model.parameters())
+
+
+def untrained(task, encoder, **settings):
+    """With every optional part and random weights, in eval mode."""
+    torch.manual_seed(0)
+    transformer, model_class = AutoModel.from_pretrained(encoder), tasks.get(task).model_class()
+    settings = {"transformer": transformer.config.to_dict(), "terms": ["key"], **WITH_EVERY_PART[task], **settings}
+    model = model_class(model_class.config_class(**settings), transformer).eval()
+    model.tokenizer = AutoTokenizer.from_pretrained(encoder)
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    return model

@@ -14,6 +14,7 @@ from g2g.cli import main
 from g2g.cli.demo import sample
 from g2g.formats.text import as_document
 from g2g.formats.trees import first_fault
+from g2g.nn import pairs
 from g2g.tasks.graph import GraphOptions, decoding
 from tests.models.support import best, has_all_gradients, mistake, page_text, scores
 
@@ -58,10 +59,12 @@ def test_each_decoding_fits_through_the_command_line(shape, fit, tmp_path, capsy
 @pytest.mark.parametrize("seed", range(5))
 def test_any_scores_decode_to_the_shape(shape, seed):
     torch.manual_seed(seed)
-    sizes = torch.tensor([1, 7, 4])
-    pairs = decoding.best_pairs(decoding.masked(torch.randn(3, 7, 7) + 9, sizes, shape), sizes, shape, 2.5)
-    for item, size in enumerate(sizes.tolist()):
-        own = [(a, b) for at, a, b in torch.stack(pairs, 1).tolist() if at == item]
+    sizes, starts = [1, 7, 4], [0, 1, 8]
+    scores = decoding.Scores(torch.randn(12, 12) + 9, torch.eye(12), pairs.groups(sizes, "cpu"), shape)
+    found = scores.best_pairs(2.5).T.tolist()
+    for start, size in zip(starts, sizes, strict=True):
+        own = [(a - start, b - start) for a, b in sorted(found) if start <= a < start + size]
+        assert min(map(min, own)) >= 0
         assert 0 < len(own) <= 2.5 * size + 1 and max(map(max, own)) < size
         assert shape != "ordered" or all(a >= b for a, b in own)
         if shape == "tree":

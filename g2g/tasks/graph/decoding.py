@@ -1,6 +1,8 @@
 """The shapes that a predicted graph may take: which pairs each allows, its loss, and its best pairs."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,40 +11,72 @@ from g2g.errors import InputError
 from g2g.formats.document import Sentence, error_at
 from g2g.formats.trees import first_fault
 from g2g.metrics.edges import edges_of
+from g2g.nn import pairs
+from g2g.nn.ranges import rows
 from g2g.ops import chu_liu_edmonds
 
 _PRIOR = -3.0  # Most pairs have no edge.
 
 
-def masked(scores: Tensor, sizes: Tensor, decoding: str) -> Tensor:
-    """[items, from, to] with -inf where no edge may be. In a tree, the diagonal marks the root."""
-    nodes = torch.arange(scores.shape[1], device=scores.device)
-    is_real = nodes < sizes[:, None]
-    allowed = is_real[:, None] & (is_real[:, :, None] | (decoding == "tree"))  # No softmax over nothing.
-    return (scores + _PRIOR).masked_fill(~(allowed.tril() if decoding == "ordered" else allowed), -torch.inf)
+class Scores(NamedTuple):
+    """Of a batch's pairs. Nodes are numbered through the batch. In a tree, a root is its own target."""
+
+    sources: Tensor  # [nodes, size]
+    targets: Tensor  # [nodes, size]
+    groups: list[pairs.Group]
+    decoding: str
+
+    def losses(self, source: Tensor, target: Tensor) -> Tensor:
+        """[nodes], given each gold pair once. In a tree, a node that is in none as a source is a root."""
+        sources, targets, groups, decoding = self
+        if decoding == "tree":
+            chosen = torch.arange(len(sources), device=source.device).index_copy_(0, source, target)
+            return pairs.choice_losses(sources, targets, groups, chosen)
+        as_unlinked = pairs.reduce_targets(_loss_if_unlinked, sources, targets, groups, self._allows())
+        linked = (rows(sources, source) * rows(targets, target)).sum(1) + _PRIOR
+        return as_unlinked.index_add(0, source, -linked)
+
+    @torch.no_grad()
+    def best_pairs(self, most_per_node: float) -> Tensor:
+        """[2, pairs]: the source and target of each."""
+        found = (
+            self._best_tree(group) if self.decoding == "tree" else self._best_edges(group, most_per_node)
+            for group in self.groups
+        )
+        return torch.cat([*found], 1)
+
+    def _allows(self) -> pairs.Allows | None:
+        return torch.ge if self.decoding == "ordered" else None
+
+    def _best_tree(self, group: pairs.Group) -> Tensor:
+        # The decoder's node 0 stands above the root. A node's score with itself is that of being the root.
+        arcs = group._replace(nodes=nn.functional.pad(group.nodes, (1, 0))).scores(self.sources, self.targets)
+        arcs[:, :, 0] = arcs.diagonal(0, 1, 2).clone()
+        heads = chu_liu_edmonds(arcs, [size + 1 for size in group.sizes])[:, 1:]
+        targets = group.nodes.gather(1, (heads - 1).clamp(min=0)).where(heads > 0, group.nodes)
+        return torch.stack([group.nodes, targets])[:, group.nodes >= 0]
+
+    def _best_edges(self, group: pairs.Group, most_per_node: float) -> Tensor:
+        (count, width), device = group.nodes.shape, group.nodes.device
+        # An untrained model may admit every pair.
+        limits = [math.ceil(size * most_per_node) for size in group.sizes]
+        best, places = self.sources.new_empty(count, 0), group.nodes.new_empty(count, 0)
+        sources, targets = group.gather(self.sources, self.targets)
+        for block in group.blocks():
+            scores = group.block_scores(sources, targets, block, self._allows())
+            scores = scores.masked_fill_((group.nodes[:, block] < 0)[..., None], -torch.inf).flatten(1)
+            scores, in_block = scores.topk(min(max(limits), scores.shape[1]), 1, sorted=False)
+            best = torch.cat([best, scores], 1)
+            places = torch.cat([places, block.start * width + in_block], 1)
+            best, kept = best.topk(min(max(limits), best.shape[1]), 1)
+            places = places.gather(1, kept)
+        is_in_limit = torch.arange(best.shape[1], device=device) < places.new_tensor(limits)[:, None]
+        item, rank = ((best + _PRIOR > 0) & is_in_limit).nonzero(as_tuple=True)
+        return group.nodes[item, torch.stack([places[item, rank] // width, places[item, rank] % width])]
 
 
-def losses(scores: Tensor, gold: Sequence[Tensor], decoding: str) -> Tensor:
-    """[items]. `gold` is the item, source and target of each pair, once."""
-    item, source, target = gold
-    if decoding == "tree":
-        by_pair = -scores[item, source].log_softmax(1).gather(1, target[:, None])[:, 0]
-        return scores.new_zeros(len(scores)).index_add(0, item, by_pair)
-    return nn.functional.softplus(scores).sum((1, 2)).index_add(0, item, -scores[item, source, target])
-
-
-def best_pairs(scores: Tensor, sizes: Tensor, decoding: str, most_per_node: float) -> tuple[Tensor, ...]:
-    """The item, source and target of each."""
-    if decoding == "tree":
-        arcs = nn.functional.pad(torch.cat([scores.diagonal(0, 1, 2)[..., None], scores], 2), (0, 0, 1, 0))
-        heads = chu_liu_edmonds(arcs, sizes + 1)[:, 1:]
-        item, source = (heads >= 0).nonzero(as_tuple=True)
-        return item, source, (heads[item, source] - 1).where(heads[item, source] > 0, source)
-    limits = (sizes * most_per_node).ceil()  # An untrained model may admit every pair.
-    score, place = scores.flatten(1).topk(min(int(limits.max()), scores[0].numel()), 1)
-    is_within_limit = torch.arange(score.shape[1], device=score.device) < limits[:, None]
-    item, rank = ((score > 0) & is_within_limit).nonzero(as_tuple=True)
-    return item, place[item, rank] // scores.shape[1], place[item, rank] % scores.shape[1]
+def _loss_if_unlinked(scores: Tensor) -> Tensor:
+    return nn.functional.softplus(scores + _PRIOR).sum(-1)
 
 
 def leads_from_parents(sentences: Sequence[Sentence], decoding: str) -> bool:

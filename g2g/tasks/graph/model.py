@@ -16,7 +16,7 @@ from g2g.formats.graphs import edges_of
 from g2g.formats.text import Text, as_document
 from g2g.metrics import edges as metric
 from g2g.metrics.pairing import overlap_scores
-from g2g.nn import subwords
+from g2g.nn import pairs, subwords
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import Item, PassInput, PassOutput, after_each_pass
@@ -26,6 +26,7 @@ from g2g.tasks.graph.encoding import Encoding
 from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel, check_length
 
 Edges = tuple[Edge, ...]
+_PAIRS_AT_ONCE = 8192  # whose labels are scored
 
 
 class GraphConfig(TaskConfig):
@@ -73,7 +74,7 @@ class GraphModel(TaskModel):
         sentences = [sentence for sentence in sentences_of(corpus.train) if _size(sentence)]
         gold = [edge for sentence in sentences for edge in sentence.edges or ()]
         labels_by_pair = [Counter(edge[:2] for edge in sentence.edges or ()) for sentence in sentences]
-        densest = max(len(pairs) / _size(x) for pairs, x in zip(labels_by_pair, sentences, strict=True))
+        densest = max(len(linked) / _size(x) for linked, x in zip(labels_by_pair, sentences, strict=True))
         config = GraphConfig.of(
             options,
             transformer,
@@ -81,7 +82,7 @@ class GraphModel(TaskModel):
             labels=sorted({edge.label for edge in gold}, key=repr),
             from_parent=decoding.leads_from_parents(sentences, options.decoding),
             has_loops=any(edge.source == edge.target for edge in gold),
-            most_labels=max(count for pairs in labels_by_pair for count in pairs.values()),
+            most_labels=max(count for linked in labels_by_pair for count in linked.values()),
             most_pairs_per_node=max(GraphConfig.most_pairs_per_node, 4 * densest),
         )
         return cls(config, transformer)
@@ -124,18 +125,18 @@ class GraphModel(TaskModel):
         items = batch.items
         row = subwords.pack([item.pieces for item in items], self.device).with_whole_items()
         relations = self.encoding.encode(row, [item.sentence.input_edges for item in items], batch.previous)
-        vectors, sizes = rows(self.encoder(row, relations), row.first).float(), row.item.bincount()
+        vectors = rows(self.encoder(row, relations), row.first).float()
+        groups = pairs.groups([len(item.pieces.first) for item in items], self.device)
         with torch.autocast(self.device.type, enabled=False):
-            scores = self.pairs(vectors, row.words_by_item().clamp(min=0))
-            scores, loss = decoding.masked(scores, sizes, self.config.decoding), None
+            sources, targets = self.pairs(vectors)
+            scores, loss = decoding.Scores(sources, targets, groups, self.config.decoding), None
             if batch.loss_weights is not None:
                 losses = self._losses(items, scores, vectors, row)
-                loss = (losses * losses.new_tensor(batch.loss_weights)).sum() / len(vectors)
-            decoded = self._decode(scores.detach(), vectors, row, sizes) if batch.needs_graphs else None
-        return PassOutput(loss, decoded)
+                loss = (losses * losses.new_tensor(batch.loss_weights)[row.item]).mean()
+            return PassOutput(loss, self._decode(scores, vectors, row) if batch.needs_graphs else None)
 
-    def _classify(self, vectors: Tensor, row: subwords.Row, pairs: Sequence[Tensor]) -> list[Tensor]:
-        scores = self.classifier(*(rows(vectors, row.first_word[pairs[0]] + end) for end in pairs[1:]))
+    def _classify(self, vectors: Tensor, source: Tensor, target: Tensor) -> list[Tensor]:
+        scores = self.classifier(rows(vectors, source), rows(vectors, target))
         return scores.split([len(self.labels), self.config.most_labels], 1)
 
     def _turned(self, edge: Edge) -> Edge:
@@ -143,33 +144,39 @@ class GraphModel(TaskModel):
         return Edge(edge.target, edge.source, edge.label) if self.config.from_parent else edge
 
     def _losses(
-        self, items: Sequence[GraphItem], scores: Tensor, vectors: Tensor, row: subwords.Row
+        self, items: Sequence[GraphItem], scores: decoding.Scores, vectors: Tensor, row: subwords.Row
     ) -> Tensor:
-        edges = [(at, *self._turned(x)) for at, item in enumerate(items) for x in item.sentence.edges or ()]
-        sizes = Counter(edge[:3] for edge in edges)
-        pairs = [*sizes]
-        if self.config.decoding == "tree":  # A root with no edge to itself still has its choice to learn.
-            children = {pair[:2] for pair in pairs}
-            nodes = ((at, node) for at, item in enumerate(items) for node in range(len(item.pieces.first)))
-            pairs += [(at, node, node) for at, node in nodes if (at, node) not in children]
-        losses = decoding.losses(scores, [*self._columns(3, pairs)], self.config.decoding)
-        *ends, label, size = self._columns(5, ((*x[:3], self.label_ids[x[3]], sizes[x[:3]]) for x in edges))
-        label_scores, size_scores = self._classify(vectors, row, ends)
+        """[nodes]: of the edges that leave each."""
+        edges = [
+            Edge(start + edge.source, start + edge.target, edge.label)
+            for start, item in zip(row.first_word.tolist(), items, strict=True)
+            for edge in map(self._turned, item.sentence.edges or ())
+        ]
+        sizes = Counter(edge[:2] for edge in edges)
+        table = ((*edge[:2], self.label_ids[edge.label], sizes[edge[:2]]) for edge in edges)
+        source, target, label, size = self._columns(4, table)
+        label_scores, size_scores = self._classify(vectors, source, target)
         label_loss = nn.functional.cross_entropy(label_scores, label, reduction="none")
         size_loss = nn.functional.cross_entropy(size_scores, size - 1, reduction="none")
-        return losses.index_add(0, ends[0], (label_loss + size_loss) / size)
+        return scores.losses(*self._columns(2, sizes)).index_add(0, source, (label_loss + size_loss) / size)
 
     @torch.no_grad()
-    def _decode(self, scores: Tensor, vectors: Tensor, row: subwords.Row, sizes: Tensor) -> list[Edges]:
-        pairs = decoding.best_pairs(scores, sizes, self.config.decoding, self.config.most_pairs_per_node)
-        labels, how_many = self._classify(vectors, row, pairs)
-        columns = (*pairs, labels.topk(self.config.most_labels, 1).indices, how_many.argmax(1) + 1)
-        graphs: list[list[Edge]] = [[] for _ in scores]
-        for at, source, target, best, count in sorted(zip(*(x.tolist() for x in columns), strict=True)):
+    def _decode(self, scores: decoding.Scores, vectors: Tensor, row: subwords.Row) -> list[Edges]:
+        found: list[tuple[int, int, int]] = []
+        ranks = torch.arange(self.config.most_labels, device=self.device)
+        for ends in scores.best_pairs(self.config.most_pairs_per_node).split(_PAIRS_AT_ONCE, 1):
+            labels, how_many = self._classify(vectors, *ends)
+            is_taken = ranks <= how_many.argmax(1, keepdim=True)
+            pair, rank = is_taken.nonzero(as_tuple=True)
+            label = labels.topk(self.config.most_labels, 1).indices[pair, rank]
+            found += zip(*ends[:, pair].tolist(), label.tolist(), strict=True)
+        item_of, starts = row.item.tolist(), row.first_word.tolist()
+        graphs: list[list[Edge]] = [[] for _ in starts]
+        for source, target, index in sorted(found):
             if source != target or self.config.has_loops:
-                graphs[at] += [
-                    self._turned(Edge(source, target, self.labels[x])) for x in sorted(best[:count])
-                ]
+                start = starts[item_of[source]]
+                edge = Edge(source - start, target - start, self.labels[index])
+                graphs[item_of[source]].append(self._turned(edge))
         return [tuple(edges) for edges in graphs]
 
     def annotate(self, item: GraphItem, history: list[Edges]) -> None:

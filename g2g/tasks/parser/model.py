@@ -13,13 +13,14 @@ from g2g.formats.document import Document, Sentence, Tree, error_at, nonempty_se
 from g2g.formats.trees import deprels_of, set_tree, tree_of
 from g2g.metrics import attachment
 from g2g.metrics.pairing import paired_sentences
-from g2g.nn import subwords
+from g2g.nn import pairs, subwords
 from g2g.nn import trees as graph
 from g2g.nn.encoder import GraphEncoder
+from g2g.nn.ranges import rows
 from g2g.nn.refinement import Item, PassInput, PassOutput, after_each_pass
 from g2g.nn.scorers import LabelScorer, PairScorer
-from g2g.ops import chu_liu_edmonds
 from g2g.tasks.parser import PARSER, ParserOptions
+from g2g.tasks.parser.arcs import Arcs
 from g2g.tasks.syntax import TreeConfig, TreeReader
 from g2g.tasks.task_model import Corpus, check_length
 
@@ -124,38 +125,32 @@ class Parser(TreeReader):
         vectors = self.encoder(row, relations, tags).float()
         sizes = [len(item.sentence.words) for item in items]
         with torch.autocast(self.device.type, enabled=False):  # bfloat16 would tie close arcs.
-            scores, place = self._score_arcs(vectors, row, sizes)
-            loss = None
+            arcs, loss = self._arcs(vectors, row, sizes), None
             if batch.loss_weights is not None:
                 gold = [item.gold for item in items if item.gold]
                 heads, deprels = graph.flatten(gold, self.deprel_ids, self.device)
-                losses = nn.functional.cross_entropy(scores[row.item, place], heads, reduction="none")
+                losses = arcs.losses(heads)
                 labels = self._score_labels(vectors, row, heads)
                 losses = losses + nn.functional.cross_entropy(labels, deprels, reduction="none")
                 loss = (losses * losses.new_tensor(batch.loss_weights)[row.item]).mean()
-            decoded = self._decode(scores, place, vectors, row, sizes) if batch.needs_graphs else None
+            decoded = self._decode(arcs.best_heads(), vectors, row, sizes) if batch.needs_graphs else None
         return PassOutput(loss, decoded)
 
-    def _score_arcs(self, vectors: Tensor, row: subwords.Row, sizes: list[int]) -> tuple[Tensor, Tensor]:
-        """[sentences, dependent, head] with the root as node 0, and each word's node."""
-        place = 1 + torch.arange(len(row.first), device=self.device) - row.first_word[row.item]
-        pieces = row.opening[:, None].repeat(1, 1 + max(sizes))
-        pieces[row.item, place] = row.first
-        nodes = torch.arange(1 + max(sizes), device=self.device)
-        is_padding = nodes > torch.tensor(sizes, device=self.device)[:, None, None]
-        is_barred = is_padding | (nodes == nodes[:, None])
-        return self.arcs(vectors, pieces).masked_fill_(is_barred, -torch.inf), place
+    def _arcs(self, vectors: Tensor, row: subwords.Row, sizes: list[int]) -> Arcs:
+        roots = row.first_word + torch.arange(len(sizes), device=self.device)
+        words = torch.arange(len(row.first), device=self.device) + row.item + 1
+        pieces = row.first.new_empty(len(roots) + len(words))
+        pieces[roots], pieces[words] = row.opening, row.first
+        sources, targets = (rows(factor, pieces) for factor in self.arcs(vectors))
+        groups = pairs.groups([size + 1 for size in sizes], self.device)
+        return Arcs(sources, targets, groups, words, roots[row.item])
 
     def _score_labels(self, vectors: Tensor, row: subwords.Row, heads: Tensor) -> Tensor:
         dependents = vectors.index_select(0, row.first)
         return self.labels(dependents, vectors.index_select(0, graph.head_pieces(row, heads)))
 
     @torch.no_grad()
-    def _decode(
-        self, scores: Tensor, place: Tensor, vectors: Tensor, row: subwords.Row, sizes: list[int]
-    ) -> list[Tree]:
-        # Softmax shifts all of a word's scores alike, so the best tree needs none.
-        heads = chu_liu_edmonds(scores.detach(), [size + 1 for size in sizes])[row.item, place]
+    def _decode(self, heads: Tensor, vectors: Tensor, row: subwords.Row, sizes: list[int]) -> list[Tree]:
         deprels = [self.deprels[i] for i in self._score_labels(vectors, row, heads).argmax(1).tolist()]
         all_heads, bounds = heads.tolist(), itertools.pairwise([0, *itertools.accumulate(sizes)])
         return [Tree(tuple(all_heads[start:stop]), tuple(deprels[start:stop])) for start, stop in bounds]

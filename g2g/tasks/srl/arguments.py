@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from g2g.nn import pairs
 from g2g.nn.ranges import log_bucket, pool, rows
 from g2g.nn.scorers import PairScorer
 
@@ -28,6 +29,13 @@ class Spans(NamedTuple):
     last: Tensor
 
 
+class Choices(NamedTuple):
+    """[predicates, ends] each: the words that are proposed for one end of a span, or -1, and their scores."""
+
+    words: Tensor
+    scores: Tensor
+
+
 class ArgumentScorer(nn.Module):
     def __init__(self, width: int, size: int, dropout: float, roles: int, ends: int, has_spans: bool) -> None:
         super().__init__()
@@ -43,41 +51,71 @@ class ArgumentScorer(nn.Module):
         self.output = nn.Linear(size, roles)
 
     def forward(
-        self, vectors: Tensor, sentences: Tensor, predicates: Predicates, gold: Spans | None
+        self, vectors: Tensor, sizes: list[int], predicates: Predicates, gold: Spans | None
     ) -> tuple[Spans, Tensor, Tensor]:
         """The spans, each one's score for every role, and the loss of the boundaries. No role scores 0.
 
-        `sentences` [sentences, longest] has the rows of `vectors`, and -1 for padding.
+        `sizes` has the number of words in each sentence.
         """
-        words = sentences[predicates.sentence]  # [predicates, longest]
-        start, loss, scores, choices = words[:, 0], vectors.new_zeros(()), [], []
+        groups, loss, choices = pairs.groups(sizes, vectors.device), vectors.new_zeros(()), []
         for scorer, end in zip(self.boundaries, ("first", "last"), strict=False):
-            by_pair = scorer(vectors, sentences.clamp(min=0))
-            by_word = by_pair[predicates.sentence, predicates.head - start].float() + _PRIOR
-            is_gold = torch.zeros_like(by_word)
-            if gold is not None:
-                is_gold[gold.predicate, getattr(gold, end) - start[gold.predicate]] = 1
-                losses = nn.functional.binary_cross_entropy_with_logits(by_word, is_gold, reduction="none")
-                loss = loss + losses[words >= 0].sum()
-            ranks = (by_word.detach() + _GOLD_BONUS * is_gold).masked_fill(words < 0, -torch.inf)
-            choices.append(words.gather(1, ranks.topk(min(self.ends, words.shape[1]), 1).indices))
-            scores.append(by_word)
-        spans = self._propose(predicates, choices)
-        at = spans.predicate * words.shape[1] - start[spans.predicate]
-        prior = torch.stack(
-            [rows(x.flatten(), at + end) for x, end in zip(scores, spans[1:], strict=False)]
-        ).sum(0)
+            marked = None if gold is None else (gold.predicate, getattr(gold, end))
+            proposed, end_loss = self._choose(*scorer(vectors), groups, predicates, marked)
+            choices.append(proposed)
+            loss = loss + end_loss
+        spans, prior = self._propose(predicates, choices)
         return spans, self._roles(vectors, predicates, spans).float() + prior[:, None] + _PRIOR, loss
 
-    def _propose(self, predicates: Predicates, choices: list[Tensor]) -> Spans:
-        """A span does not cover its predicate. A head word may be its own argument, as a noun's can."""
+    def _choose(
+        self,
+        sources: Tensor,
+        targets: Tensor,
+        groups: list[pairs.Group],
+        predicates: Predicates,
+        gold: tuple[Tensor, Tensor] | None,
+    ) -> tuple[Choices, Tensor]:
+        """For one end, and its loss. `gold` is the predicate and the word of each gold argument's end."""
+        chosen = predicates.head.new_full((len(predicates.head), self.ends), -1)
+        priors = torch.zeros_like(chosen, dtype=torch.float32)
+        loss = priors.new_zeros(())
+        for group in groups:
+            members = torch.isin(predicates.sentence, group.items).nonzero()[:, 0]
+            sentence = torch.searchsorted(group.items, predicates.sentence[members])
+            words = group.nodes[sentence]  # [members, longest]
+            place = sentence * words.shape[1] + predicates.head[members] - words[:, 0]
+            scores = rows(group.scores(sources, targets).flatten(0, 1), place).float() + _PRIOR
+            is_gold = torch.zeros_like(scores)
+            if gold is not None:
+                is_here = torch.isin(gold[0], members)
+                predicate = torch.searchsorted(members, gold[0][is_here])
+                is_gold[predicate, gold[1][is_here] - words[predicate, 0]] = 1
+                losses = nn.functional.binary_cross_entropy_with_logits(scores, is_gold, reduction="none")
+                loss = loss + losses[words >= 0].sum()
+            ranks = (scores.detach() + _GOLD_BONUS * is_gold).masked_fill(words < 0, -torch.inf)
+            best = ranks.topk(min(self.ends, words.shape[1]), 1).indices
+            chosen[members, : best.shape[1]] = words.gather(1, best)
+            priors[members, : best.shape[1]] = scores.gather(1, best)
+        return Choices(chosen, priors), loss
+
+    def _propose(self, predicates: Predicates, choices: list[Choices]) -> tuple[Spans, Tensor]:
+        """The spans, and the sum of their ends' scores.
+
+        A span does not cover its predicate. A head word may be its own argument, as a noun's can.
+        """
+        first, last = choices[0].words, choices[-1].words
         if not self.has_spans:
-            predicate, place = (choices[0] >= 0).nonzero(as_tuple=True)
-            return Spans(predicate, choices[0][predicate, place], choices[0][predicate, place])
-        first, last = choices[0][:, :, None], choices[1][:, None]
-        is_apart = (last < predicates.first[:, None, None]) | (first > predicates.last[:, None, None])
-        predicate, a, b = ((first >= 0) & (first <= last) & is_apart).nonzero(as_tuple=True)
-        return Spans(predicate, choices[0][predicate, a], choices[1][predicate, b])
+            predicate, place = (first >= 0).nonzero(as_tuple=True)
+            places = [place]
+        else:
+            a, b = first[:, :, None], last[:, None]
+            is_apart = (b < predicates.first[:, None, None]) | (a > predicates.last[:, None, None])
+            predicate, *places = ((a >= 0) & (a <= b) & is_apart).nonzero(as_tuple=True)
+        spans = Spans(predicate, first[predicate, places[0]], last[predicate, places[-1]])
+        by_end = [
+            rows(end.scores.flatten(), predicate * self.ends + place)
+            for end, place in zip(choices, places, strict=True)
+        ]
+        return spans, torch.stack(by_end).sum(0)
 
     def _roles(self, vectors: Tensor, predicates: Predicates, spans: Spans) -> Tensor:
         parts = self.parts(self.dropout(vectors)).float()

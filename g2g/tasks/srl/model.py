@@ -146,8 +146,9 @@ class RoleLabeller(TreeReader):
         predicates = Predicates(*self._columns(4, places))
         words = [items[at].sentence.words[frame.head] for at, frame in frames]
         predicate_vectors, senses = rows(vectors, predicates.head), [frame.sense for _, frame in frames]
+        sizes = [len(item.sentence.words) for item in items]
         if batch.loss_weights is None:
-            spans, scores, _ = self.arguments(vectors, row.words_by_item(), predicates, None)
+            spans, scores, _ = self.arguments(vectors, sizes, predicates, None)
             chosen = self.senses.decode(predicate_vectors, words) if self.senses else senses
             return PassOutput(None, self._decode(items, starts, frames, chosen, spans, scores))
 
@@ -157,7 +158,7 @@ class RoleLabeller(TreeReader):
             for argument in frame.arguments
         ]
         *ends, roles = self._columns(4, gold)
-        spans, scores, loss = self.arguments(vectors, row.words_by_item(), predicates, Spans(*ends))
+        spans, scores, loss = self.arguments(vectors, sizes, predicates, Spans(*ends))
         loss = loss + arguments.loss(spans, scores, Spans(*ends), roles, len(vectors))
         marked = torch.zeros_like(is_predicate).index_fill_(0, predicates.head, 1)
         loss = loss + nn.functional.binary_cross_entropy_with_logits(is_predicate, marked, reduction="sum")

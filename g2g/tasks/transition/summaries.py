@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from g2g.nn.pairs import similar_sizes
 from g2g.nn.ranges import rows
 from g2g.tasks.transition.system import Move, State
 
@@ -20,6 +21,12 @@ class History(nn.Module):
         self.lstm = nn.LSTM(size, size, num_layers=2, batch_first=True)
 
     def forward(self, states: Sequence[State]) -> Tensor:
+        groups = similar_sizes([len(state.actions) for state in states])
+        found = torch.cat([self._padded([states[at] for at in group]) for group in groups])
+        order = torch.tensor([at for group in groups for at in group], device=found.device)
+        return rows(found, order.argsort())
+
+    def _padded(self, states: Sequence[State]) -> Tensor:
         lengths, start = [len(state.actions) for state in states], (len(Move), 0)
         steps = [
             [(move, 1 + self.deprel_ids.get(deprel, -1)) for move, deprel in state.actions]
@@ -46,7 +53,7 @@ class Composition(nn.Module):
 
     def forward(self, vectors: Tensor, states: Sequence[State], starts: Sequence[int]) -> Tensor:
         """What is added to `vectors` [words, width]. Each state's n-th arc is composed in one step."""
-        composed = vectors
+        composed = vectors = vectors.float()
         for step in range(max(1, *(len(state.attached) for state in states))):
             arcs = [
                 (
