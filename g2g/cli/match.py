@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from g2g.cli import options as shared
+from g2g.errors import InputError
 from g2g.flags import Options, flag
 from g2g.formats import files
 from g2g.formats.document import Document, sentences_of
@@ -32,8 +33,12 @@ def run(arguments: argparse.Namespace) -> int:
     listed = matching.read_list(files.lines(arguments.list), arguments.list, arguments.functions)
     treebank = sentences_of(files.read(arguments.treebank, annotated=True))
     splits, notes = matching.label_and_split(treebank, listed, options.negatives, options.seed)
+    paths = {name: Path(arguments.out, f"{name}.conllu") for name in splits}
+    if taken := [path.name for path in paths.values() if path.exists() and not matching.is_own_output(path)]:
+        cause = f"holds {', '.join(taken)}, which g2g match did not write; choose another folder"
+        raise InputError(f"--out: {arguments.out} {cause}")
     for name, sentences in splits.items():
-        files.write([Document(sentences)], str(Path(arguments.out, f"{name}.conllu")), COLLOCATION.layouts)
+        files.write([Document(sentences)], str(paths[name]), COLLOCATION.layouts)
         notes[f"sentences in {name}.conllu"] = len(sentences)
     counts = (f"{count} {what}" for what, count in notes.items())
     print("Automatic labels:", *counts, sep="\n  ", file=sys.stderr)

@@ -123,3 +123,13 @@ def test_spans_that_only_the_tree_gives_away(has_syntax, fit, tmp_path):
     flags = ["--epochs", 12, "--table-learning-rate", 1e-1, *["--no-syntax"] * (not has_syntax)]
     f1 = best(fit("collocation", tmp_path / "out", data, *flags))["eval_f1"]
     assert f1 > 90 if has_syntax else f1 < 50
+
+
+def test_matching_replaces_its_own_files_and_no_others(match, capsys):
+    folder, arguments = match()
+    assert main(arguments) == main(arguments) == 0
+    capsys.readouterr()
+    (folder / "train.conllu").unlink()
+    (folder / "test.conllu").write_text("mine")
+    assert "holds test.conllu, which" in mistake(arguments, capsys)
+    assert (folder / "test.conllu").read_text() == "mine" and not (folder / "train.conllu").exists()

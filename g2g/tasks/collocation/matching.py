@@ -7,6 +7,7 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 from g2g.errors import InputError
 from g2g.formats.document import Collocation, Sentence, span_of
@@ -82,6 +83,14 @@ def label_and_split(
         split += [unmatched.pop() for _ in range(min(len(unmatched), round(negatives * len(split))))]
     notes["sentences with no collocation left out"] = len(unmatched)
     return splits, notes
+
+
+def is_own_output(path: Path) -> bool:
+    """Whether matching wrote this file: it opens with the notice, or is an empty split."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.readline().rstrip() in (b"", _NOTICE.encode())
 
 
 def _matches(
