@@ -8,23 +8,30 @@ from g2g import tasks
 from g2g.flags import read_config
 from g2g.formats import files
 from g2g.formats.document import Document
+from g2g.formats.splitting import DEFAULT_LANGUAGE
 from g2g.tasks.options import TrainingOptions, path_or_document
 
 Path = str | os.PathLike[str]
 Data = Path | Document | Iterable[Path | Document]
 
 
-def read(task: str, path: Path | Iterable[Path], *, input_format: str | None = None) -> Iterator[Document]:
+def read(
+    task: str,
+    path: Path | Iterable[Path],
+    *,
+    input_format: str | None = None,
+    language: str = DEFAULT_LANGUAGE,
+) -> Iterator[Document]:
     """The documents, with the annotation of `task`, in a file, a folder or a list of these; read lazily.
 
     A suffix gives a file's format, unless `input_format` names one. `.txt` is raw text, which is skipped
-    with a warning in a folder that also has annotated files.
+    with a warning in a folder that also has annotated files. `language` picks the rules that split it.
     """
     layouts = tasks.get(task).layouts
     readers = []
     for name in map(os.fspath, [path] if isinstance(path, str | os.PathLike) else path):
         is_annotated = input_format is None and files.first_file(name, layouts) is not None
-        readers.append(files.read([name], layouts, input_format, is_annotated))
+        readers.append(files.read([name], layouts, input_format, is_annotated, language))
     return (document for reader in readers for document in reader)
 
 

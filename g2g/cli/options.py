@@ -10,6 +10,7 @@ from g2g.errors import InputError
 from g2g.flags import Flag, Options, spelled
 from g2g.formats import files
 from g2g.formats.document import Document
+from g2g.formats.splitting import DEFAULT_LANGUAGE
 from g2g.tasks.options import PredictionOptions
 
 ByTask = Mapping[str, type[Options]]
@@ -66,6 +67,8 @@ def add_input_format(parser: argparse.ArgumentParser) -> None:
 
 def add_prediction(parser: argparse.ArgumentParser) -> None:
     add_input_format(parser)
+    text = "whose rules split raw text, such as es (default: %(default)s)"
+    parser.add_argument("--language", metavar="CODE", default=DEFAULT_LANGUAGE, help=text)
     add_flags(parser, _prediction_options())
 
 
@@ -103,6 +106,10 @@ def open_model(arguments: argparse.Namespace) -> tuple[Any, PredictionOptions]:
     return model, options
 
 
+def read_input(layouts: files.Layouts, arguments: argparse.Namespace) -> Iterator[Document]:
+    return files.read([arguments.file], layouts, arguments.input_format, language=arguments.language)
+
+
 def predictions(model: Any, options: PredictionOptions, arguments: argparse.Namespace) -> Iterator[Document]:
-    documents = files.read([arguments.file], tasks.get(model.task).layouts, arguments.input_format)
+    documents = read_input(tasks.get(model.task).layouts, arguments)
     return model.predict_many(documents, passes=options.passes, precision=options.precision)

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
         task, documents = tasks.get(model.task), shared.predictions(model, options, arguments)
     else:
         task = tasks.get(arguments.task) if arguments.task else tasks.guess(arguments.file)
-        documents = files.read([arguments.file], task.layouts, arguments.input_format)
+        documents = shared.read_input(task.layouts, arguments)
     with files.replacing(arguments.output) as file:
         file.writelines(page.write(documents, Path(arguments.file).name, task.view))
     return 0

@@ -1,6 +1,5 @@
 """Paths to documents and back. A suffix gives the format, and a folder stands for its files."""
 
-import itertools
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from g2g.errors import InputError
 from g2g.formats import conllu, text
 from g2g.formats.document import Document
 from g2g.formats.output import STREAM, replacing
+from g2g.formats.splitting import DEFAULT_LANGUAGE, check_language
 
 
 class Layout(Protocol):
@@ -32,11 +32,13 @@ def read(
     layouts: Layouts = TREEBANK,
     given_format: str | None = None,
     annotated: bool = False,
+    language: str = DEFAULT_LANGUAGE,
 ) -> Iterator[Document]:
     """A missing file or unknown format is an error at once. The files' contents are read lazily.
 
     Where files must be `annotated`, raw text is refused, and skipped with a warning in a folder.
     """
+    check_language(language)
     known = [*layouts, RAW_TEXT]
     in_folders = layouts if annotated and given_format is None else known
     formats = [
@@ -45,14 +47,14 @@ def read(
     for file, suffix in formats:
         if annotated and suffix == RAW_TEXT:
             raise InputError(f"{_name(file)}: raw text has no annotation; expected {_listed(layouts)}")
-    return itertools.chain.from_iterable(_read_file(file, suffix, layouts) for file, suffix in formats)
+    return (document for file, suffix in formats for document in _read_file(file, suffix, layouts, language))
 
 
-def _read_file(file: str, suffix: str, layouts: Layouts) -> Iterator[Document]:
+def _read_file(file: str, suffix: str, layouts: Layouts, language: str) -> Iterator[Document]:
     if suffix != RAW_TEXT:
         yield from layouts[suffix].read(lines(file), _name(file))
         return
-    for document in text.read(lines(file), _name(file)):
+    for document in text.read(lines(file), _name(file), language):
         if file != STREAM:  # A name need not be UTF-8, as the output must.
             document.name = Path(file).stem.encode(errors="replace").decode()
         yield document

@@ -50,18 +50,20 @@ class GraphEncoder(nn.Module):
     ) -> Tensor:
         """[N, width]. `tags` [words] is -1 for a tag that training did not see. `added` joins the input."""
         inputs = self.transformer.get_input_embeddings()(row.ids)
+        dtype = inputs.dtype  # Scorers have float32, even if the transformer was converted.
         if self.tags is not None and tags is not None:
             tag = tags[row.word].where(row.word >= 0, -1)
             inputs = inputs + nn.functional.embedding(tag.clamp(min=0), self.tags) * (tag >= 0)[:, None]
         if added is not None:
             inputs = inputs + added
         output = self.transformer(
-            inputs_embeds=inputs[None],
+            inputs_embeds=inputs[None].to(dtype),
             position_ids=None if self.first_position is None else row.position[None] + self.first_position,
             relations=graph,
             segments=row.segment[None],
         )
-        return output.last_hidden_state[0]
+        vectors = output.last_hidden_state[0]
+        return vectors if dtype == torch.float32 else vectors.float()
 
     def recompute_layers(self) -> None:
         """Keeps only each layer's input for backward."""

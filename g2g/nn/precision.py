@@ -1,5 +1,8 @@
 """Whether models compute in bfloat16."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
+
 import torch
 
 from g2g.errors import InputError
@@ -17,3 +20,16 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and "avx512_bf16" in cpu.instruction_sets()
+
+
+@contextlib.contextmanager
+def in_float32(weights: Iterable[torch.nn.Parameter]) -> Iterator[None]:
+    """For the time being. Each gets its own values back."""
+    others = {weight: weight.data for weight in weights if weight.dtype != torch.float32}
+    try:
+        for weight, values in others.items():
+            weight.data = values.float()
+        yield
+    finally:
+        for weight, values in others.items():
+            weight.data = values

@@ -1,6 +1,7 @@
 """The version of saved model folders, and the rule that a folder opens whole or not at all."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -45,15 +46,20 @@ def read_config(folder: str, expected_type: str | None = None) -> dict[str, Any]
 
 def load_whole(model_class: type[Model], folder: str, **options: Any) -> Model:
     options |= {"use_safetensors": True, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    name = folder_name(folder, options.get("subfolder", ""))
     try:
         model, report = cast(Any, model_class).from_pretrained(folder, **options)
     except SafetensorError as error:
-        raise InputError(f"{folder}: its weights are damaged: {error}") from error
+        raise InputError(f"{name}: its weights are damaged: {error}") from error
     for kind in ("missing", "unexpected", "mismatched"):
         if names := sorted(report[f"{kind}_keys"]):
-            raise InputError(f"{folder}: {len(names)} weights are {kind}, such as {names[0]}")
-    check_finite(model, folder)
+            raise InputError(f"{name}: {len(names)} weights are {kind}, such as {names[0]}")
+    check_finite(model, name)
     return model
+
+
+def folder_name(folder: str, subfolder: str) -> str:
+    return os.path.join(folder, subfolder) if subfolder else folder
 
 
 def check_finite(model: PreTrainedModel, folder: str) -> None:

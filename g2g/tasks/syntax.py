@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from g2g.formats.document import Document, Sentence, Tree, sentences_of
 from g2g.formats.trees import arcs_of, deprels_of
-from g2g.nn import saving, trees
+from g2g.nn import familiarity, saving, trees
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.subwords import Row
 from g2g.ops import RelationGraph
@@ -81,6 +81,8 @@ class TreeReader(TaskModel):
         if None in found:
             cause = "some sentences have no tree, and this model is more accurate with one; see --parser"
             warnings.warn(cause, stacklevel=1)
+        deprels = [deprel for tree in found if tree for deprel in tree.deprels]
+        familiarity.warn_if_unseen(deprels, self.deprel_ids, "dependency relations")
         return found
 
     def optional_trees(self, row: Row, given: Sequence[Tree | None]) -> RelationGraph | None:

@@ -1,25 +1,28 @@
 """What all task models share: prediction on a stream of documents, and the saved folder."""
 
+import contextlib
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import nn
-from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from g2g import tasks
 from g2g.errors import InputError
 from g2g.formats.document import Document, Sentence, error_at
+from g2g.formats.splitting import DEFAULT_LANGUAGE, check_language
 from g2g.formats.text import Text, as_document
-from g2g.nn import refinement, saving
+from g2g.nn import familiarity, refinement, saving, vocabulary
 from g2g.nn.blocks import block_tokens
 from g2g.nn.encoder import GraphEncoder
-from g2g.nn.precision import uses_bfloat16
+from g2g.nn.precision import in_float32, uses_bfloat16
 from g2g.nn.subwords import Pieces, runs, split_words
 from g2g.tasks.options import TrainingOptions
 
-MAX_WORDS = 20_000  # The scores of a sentence's pairs take 4 n^2 bytes, several times over.
+MAX_WORDS = 20_000  # The scores of a sentence's pairs take 4 n^2 bytes when a tree is decoded.
 _READ_AHEAD_WORDS = 10_000
 
 
@@ -35,6 +38,9 @@ class TaskConfig(PreTrainedConfig):
     transformer: dict[str, Any] | None = None  # the pretrained encoder's configuration
     terms: list[str] | None = None
     passes: int = 1
+    # A folder of the first release has neither of these.
+    tokenizer_digest: str | None = None
+    training_data: dict[str, float] | None = None  # a `familiarity.Profile`
 
     @classmethod
     def of(cls, options: TrainingOptions, transformer: PreTrainedModel, **values: Any) -> Self:
@@ -84,33 +90,68 @@ class TaskModel(PreTrainedModel):
         scores = task.score(gold, predicted, **vars(task.scoring_options()))
         return {name: value for name, value in scores.items() if not isinstance(value, bool)}
 
-    def predict(self, text: Text, *, passes: int | None = None, precision: str = "auto") -> Document:
+    def predict(
+        self,
+        text: Text,
+        *,
+        passes: int | None = None,
+        precision: str = "auto",
+        language: str = DEFAULT_LANGUAGE,
+    ) -> Document:
         """Annotates raw text, sentences as lists of words, or a copy of a `Document`.
 
         `passes` caps the refinement. `precision` is "float32", "bfloat16", or "auto" for the faster here.
+        `language` is a code such as "es", and picks the rules that split raw text.
         """
-        return next(self.predict_many([text], passes=passes, precision=precision))
+        return next(self.predict_many([text], passes=passes, precision=precision, language=language))
 
     def predict_many(
-        self, texts: Iterable[Text], *, passes: int | None = None, precision: str = "auto"
+        self,
+        texts: Iterable[Text],
+        *,
+        passes: int | None = None,
+        precision: str = "auto",
+        language: str = DEFAULT_LANGUAGE,
     ) -> Iterator[Document]:
         """`predict` for each in order, in shared batches. It reads only a little ahead of what it yields."""
         if isinstance(texts, str | Document):
             raise TypeError("predict_many takes several texts; for one, use predict")
         if passes is not None and passes < 1:
             raise InputError(f"passes: expected 1 or more, got {passes}")
-        bfloat16 = uses_bfloat16(precision, self.device)
-        for documents in _chunks(map(as_document, texts)):
-            was_training = self.training
-            try:
-                with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
-                    self.eval()._annotate_all(self.make_items(documents), passes or self.config.passes)
-            finally:
-                self.train(was_training)
+        check_language(language)
+        bfloat16, said = uses_bfloat16(precision, self.device), set[str]()
+        for documents in _chunks(as_document(text, language) for text in texts):
+            with self._predicting(bfloat16):
+                items = self.make_items(documents)
+                for difference in familiarity.differences(self._training_data(), documents, self.tokenizer):
+                    if difference not in said:
+                        said.add(difference)
+                        warnings.warn(difference, stacklevel=1)
+                self._annotate_all(items, passes or self.config.passes)
             yield from documents
 
+    @contextlib.contextmanager
+    def _predicting(self, bfloat16: bool) -> Iterator[None]:
+        """A transformer computes in the type that it was converted to. Scorers always have float32."""
+        transformers = [encoder.transformer for encoder in self.encoders()]
+        inner = {weight for transformer in transformers for weight in transformer.parameters()}
+        bfloat16 &= all(transformer.dtype in (torch.float32, torch.bfloat16) for transformer in transformers)
+        was_training = self.training
+        try:
+            with (
+                in_float32(weight for weight in self.eval().parameters() if weight not in inner),
+                torch.no_grad(),
+                torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16),
+            ):
+                yield
+        finally:
+            self.train(was_training)
+
+    def _training_data(self) -> familiarity.Profile:
+        return self.config.training_data or {}
+
     def _annotate_all(self, items: list[Any], passes: int) -> None:
-        items = sorted(items, key=len)  # Scorers pad to a batch's longest item.
+        items = sorted(items, key=len)  # Scorers pad items of a batch to one size.
         for run in runs([len(item) for item in items], block_tokens(self.device)):
             batch = items[run.start : run.stop]
             for item, history in zip(batch, refinement.refine(self, batch, passes), strict=True):
@@ -141,15 +182,15 @@ class TaskModel(PreTrainedModel):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **options: Any) -> None:
         options["save_original_format"] = False  # Weights keep the names that they have in the module.
+        self.config.tokenizer_digest = vocabulary.digest(self.tokenizer)
         super().save_pretrained(save_directory, *args, **options)
         self.tokenizer.save_pretrained(save_directory)
 
     @classmethod
     def open(cls, folder: str, subfolder: str = "") -> Self:
         model = saving.load_whole(cls, folder, subfolder=subfolder)
-        model.tokenizer = AutoTokenizer.from_pretrained(
-            folder, subfolder=subfolder, config=model.encoder.transformer.config
-        )
+        transformer, digest = model.encoder.transformer, model.config.tokenizer_digest
+        model.tokenizer = vocabulary.open_saved_tokenizer(transformer, digest, folder, subfolder)
         return model
 
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModel, AutoTokenizer, PrinterCallback, TrainingArguments, set_seed
+from transformers import AutoModel, PrinterCallback, TrainingArguments, set_seed
 from transformers.utils import logging
 
 from g2g.errors import InputError
 from g2g.formats.document import Document, copy_document, sentences_of
+from g2g.nn import familiarity, saving, vocabulary
 from g2g.nn.precision import uses_bfloat16
 from g2g.tasks.options import Data, TrainingOptions
 from g2g.tasks.task import Task
@@ -76,7 +77,7 @@ def _new_model(task: Task, options: TrainingOptions, gold: Corpus) -> Any:
     if transformer.main_input_name != "input_ids":
         raise InputError(f"--encoder {options.encoder}: a {type(transformer).__name__} does not read text")
     model = task.model_class().for_training(options, transformer, gold)
-    model.tokenizer = tokenizer
+    model.tokenizer, model.config.training_data = tokenizer, familiarity.describe(gold.train, tokenizer)
     for encoder in model.encoders():
         encoder.transformer.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     return model
@@ -84,11 +85,13 @@ def _new_model(task: Task, options: TrainingOptions, gold: Corpus) -> Any:
 
 def _open_encoder(name: str) -> tuple[Any, Any]:
     try:
-        return AutoModel.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name)
+        transformer = AutoModel.from_pretrained(name, dtype=torch.float32)
     except (OSError, ValueError, SafetensorError) as error:
         is_absent = isinstance(error, OSError) and not Path(name).exists()
         cause = "no such folder, and not found on the hub" if is_absent else str(error).partition("\n")[0]
         raise InputError(f"--encoder {name}: {cause}") from error
+    saving.check_finite(transformer, name)
+    return transformer, vocabulary.open_tokenizer(transformer, name)
 
 
 def _trainer(

@@ -112,7 +112,12 @@ def untrained(task, encoder, **settings):
     """With every optional part and random weights, in eval mode."""
     torch.manual_seed(0)
     transformer, model_class = AutoModel.from_pretrained(encoder), tasks.get(task).model_class()
-    settings = {"transformer": transformer.config.to_dict(), "terms": ["key"], **WITH_EVERY_PART[task], **settings}
+    settings = {
+        "transformer": transformer.config.to_dict(),
+        "terms": ["key"],
+        **WITH_EVERY_PART[task],
+        **settings,
+    }
     model = model_class(model_class.config_class(**settings), transformer).eval()
     model.tokenizer = AutoTokenizer.from_pretrained(encoder)
     for weight in model.parameters():

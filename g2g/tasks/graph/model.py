@@ -13,10 +13,11 @@ from transformers import PreTrainedModel
 from g2g.errors import InputError
 from g2g.formats.document import Document, Edge, Sentence, sentences_of
 from g2g.formats.graphs import edges_of
+from g2g.formats.splitting import DEFAULT_LANGUAGE
 from g2g.formats.text import Text, as_document
 from g2g.metrics import edges as metric
 from g2g.metrics.pairing import overlap_scores
-from g2g.nn import pairs, subwords
+from g2g.nn import familiarity, pairs, subwords
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import Item, PassInput, PassOutput, after_each_pass
@@ -98,12 +99,16 @@ class GraphModel(TaskModel):
         self, text: Text, *, input_edges: Sequence[Any] = (), nodes: Sequence[str] = (), **options: Any
     ) -> Document:
         """`input_edges` and `nodes` are those of a record, for a text of one sentence."""
-        document = as_document(text)
+        document = as_document(text, options.get("language", DEFAULT_LANGUAGE))
         if input_edges or nodes:
             if len(document.sentences) != 1:
                 raise InputError(f"input_edges and nodes are for one sentence, got {len(document.sentences)}")
             document.sentences[0].nodes, document.sentences[0].input_edges = [*nodes], [*input_edges]
         return super().predict(document, **options)
+
+    def _training_data(self) -> familiarity.Profile:
+        """Its labels tell whether a model of the first release had input edges."""
+        return {"input_edges": float(bool(self.config.input_labels))} | super()._training_data()
 
     def make_items(
         self, documents: Sequence[Document], gold: Sequence[Document] | None = None
@@ -113,10 +118,11 @@ class GraphModel(TaskModel):
             sentence.input_edges = edges_of(sentence.input_edges, "input_edges", _size(sentence))
             if not _size(sentence):
                 sentence.edges = []
-            for label in {edge.label for edge in sentence.input_edges} - self.encoding.input_ids.keys():
-                cause = f"training had no input edge labelled {label!r}, so it tells nothing"
-                warnings.warn(cause, stacklevel=1)
         sentences = [sentence for sentence in sentences_of(documents) if _size(sentence)]
+        labels = {edge.label for sentence in sentences for edge in sentence.input_edges}
+        if self.encoding.input_ids and (new := sorted(map(repr, labels - self.encoding.input_ids.keys()))):
+            named = ", ".join(new[:5]) + ", ..." * (len(new) > 5)
+            warnings.warn(f"training had no input edge labelled {named}, so it tells nothing", stacklevel=1)
         texts = [text for sentence in sentences for text in _texts(sentence)]
         pieces = iter(subwords.split_words(self.tokenizer, texts, self.encoder.segment_limit))
         return [GraphItem(subwords.concatenate([next(pieces) for _ in _texts(x)]), x) for x in sentences]

@@ -13,7 +13,7 @@ from g2g.formats.document import Document, Sentence, Tree, error_at, nonempty_se
 from g2g.formats.trees import deprels_of, set_tree, tree_of
 from g2g.metrics import attachment
 from g2g.metrics.pairing import paired_sentences
-from g2g.nn import pairs, subwords
+from g2g.nn import familiarity, pairs, subwords
 from g2g.nn import trees as graph
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
@@ -104,6 +104,9 @@ class Parser(TreeReader):
             check_length(sentence)
         starts = self.input_trees(sentences)
         trees = [None] * len(sentences) if gold is None else [*map(tree_of, nonempty_sentences(gold))]
+        if self.tag_ids:
+            tags = [word.upos for sentence in sentences for word in sentence.words if word.upos]
+            familiarity.warn_if_unseen(tags, self.tag_ids, "UPOS tags")
         fields = zip(self._split(sentences), sentences, map(self._tags_of, sentences), trees, strict=True)
         return [ParserItem(*values, start=start) for values, start in zip(fields, starts, strict=True)]
 

@@ -21,6 +21,7 @@ from g2g.formats.document import (
     sentences_of,
     span_of,
 )
+from g2g.formats.splitting import DEFAULT_LANGUAGE
 from g2g.formats.srl import conll2009
 from g2g.formats.text import Text, as_document
 from g2g.metrics import roles as metric
@@ -100,7 +101,7 @@ class RoleLabeller(TreeReader):
         self, text: Text, *, predicates: Sequence[Iterable[int]] | None = None, **options: Any
     ) -> Document:
         """`predicates` has each sentence's predicate words, from 0. Without it, see `Sentence.frames`."""
-        document = as_document(text)
+        document = as_document(text, options.get("language", DEFAULT_LANGUAGE))
         if predicates is not None:
             _mark_predicates(document.sentences, predicates)
         finds = self.config.find_predicates
