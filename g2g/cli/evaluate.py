@@ -7,6 +7,7 @@ import warnings
 from g2g import api, tasks
 from g2g.cli import options as shared
 from g2g.flags import spelled
+from g2g.tasks.task import Task
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,11 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             warnings.warn(f"{spelled(name)} has no effect on {arguments.task}", stacklevel=1)
     scores = api.evaluate(arguments.task, arguments.gold, arguments.predicted, **flags)
-    print(json.dumps(scores) if arguments.json else "\n".join(map(_line, scores, scores.values())))
+    lines = (_line(tasks.get(arguments.task), name, value) for name, value in scores.items())
+    print(json.dumps(scores) if arguments.json else "\n".join(lines))
     return 0
 
 
-def _line(name: str, value: float) -> str:
+def _line(task: Task, name: str, value: float) -> str:
     if isinstance(value, bool):
-        return f"{name} {'count' if value else 'do not count'}"
+        return task.conventions.get((name, value), f"{name} {'count' if value else 'do not count'}")
     return f"{name.upper()} {value:.2f}"

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from g2g.errors import InputError
+from g2g.formats.coref import word_classes
+from g2g.formats.coref.word_classes import WordClasses
 from g2g.formats.source import Source
 
 
@@ -26,13 +28,15 @@ class Word:
 @dataclass(frozen=True, slots=True)
 class Span:
     """`words` count from 0: through the document in a cluster, and through the sentence elsewhere.
-    `text` is what they say, and `start` and `end` are characters, as for a `Word`.
+    `text` is what they say, and `start` and `end` are characters, as for a `Word`. A predicted mention's
+    `head` is the word that the model leans on most.
     """
 
     words: range
     text: str
     start: int | None = None
     end: int | None = None
+    head: int | None = field(default=None, kw_only=True, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +118,8 @@ class Document:
     """What every task reads and annotates: `sentences`, the raw `text` if there is one, and a `name`.
 
     `clusters` has each entity's mentions, and `history` the clusters after each pass of a model.
-    `paragraphs` lists the sentences that begin one, if that is known.
+    `paragraphs` lists the sentences that begin one, if that is known. `given_clusters` is what the user
+    knows, which binds a prediction. `partial` says that `clusters` annotate only some of the mentions.
     """
 
     sentences: list[Sentence]
@@ -124,11 +129,39 @@ class Document:
     history: list[list[list[Span]]] = field(default_factory=list, repr=False)
     _record: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # as JSON Lines had it
     paragraphs: list[int] = field(default_factory=list, repr=False)
+    given_clusters: list[list[Span]] = field(default_factory=list, repr=False)
+    partial: bool = field(default=False, repr=False)
+    _word_classes: WordClasses | None = field(default=None, repr=False, compare=False)  # its model's
+    _names: list[str] = field(default_factory=list, repr=False, compare=False)
+    _named: list[list[Span]] = field(default_factory=list, repr=False, compare=False)  # the clusters of those
 
     @property
     def words(self) -> list[Word]:
         """Of all sentences, as the spans of `clusters` number them."""
         return [word for sentence in self.sentences for word in sentence.words]
+
+    @property
+    def names(self) -> list[str]:
+        """One for each cluster: its fullest usual name, or else its most telling mention. They may be set."""
+        from g2g.formats.coref import naming  # It imports this module.
+
+        if self._named != self.clusters:
+            self.names = naming.names_of(self, self._word_classes or word_classes.default())
+        return self._names
+
+    @names.setter
+    def names(self, names: Sequence[str]) -> None:
+        if len(names) != len(self.clusters):
+            raise InputError(
+                f"names: expected one for each of {len(self.clusters)} clusters, got {len(names)}"
+            )
+        self._names, self._named = [*names], [[*cluster] for cluster in self.clusters]
+
+    def resolved_text(self) -> str:
+        """The text with each pronoun replaced by its cluster's name, and 's after a possessive one's."""
+        from g2g.formats.coref import naming
+
+        return naming.resolved_text(self, self.names, self._word_classes or word_classes.default())
 
     def _repr_html_(self) -> str:
         from g2g.tasks import draw  # The tasks own the views, and import this module.
@@ -164,6 +197,7 @@ def copy_document(document: Document) -> Document:
 
     copy = with_new_lists(document)
     copy.clusters = [[*cluster] for cluster in document.clusters]
+    copy.given_clusters = [[*cluster] for cluster in document.given_clusters]
     copy.sentences = [with_new_lists(sentence) for sentence in document.sentences]
     for sentence in copy.sentences:
         sentence.words = [

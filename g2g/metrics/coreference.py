@@ -18,10 +18,18 @@ Clusters = Sequence[Sequence[Span]]
 def score(
     gold: Iterable[Document], predicted: Iterable[Document], singletons: bool = True
 ) -> dict[str, float]:
-    pairs = [(key.clusters, own.clusters) for key, own in paired_documents(gold, predicted)]
+    pairs = [comparable(key, own.clusters) for key, own in paired_documents(gold, predicted)]
     if not any(key for key, _ in pairs):
         raise InputError("the gold data has no mentions")
     return score_clusters(pairs, singletons)
+
+
+def comparable(gold: Document, predicted: Clusters) -> tuple[Clusters, Clusters]:
+    """Both sides' clusters. Against partial gold, the prediction loses every mention that the gold lacks."""
+    if gold.partial:
+        annotated = {span.words for cluster in gold.clusters for span in cluster}
+        predicted = [[span for span in cluster if span.words in annotated] for cluster in predicted]
+    return gold.clusters, predicted
 
 
 def score_clusters(pairs: Iterable[tuple[Clusters, Clusters]], singletons: bool) -> dict[str, float]:

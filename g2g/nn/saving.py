@@ -12,7 +12,7 @@ from transformers.utils import cached_file
 from g2g.errors import InputError
 
 Model = TypeVar("Model", bound=PreTrainedModel)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It adds the entity stage of coreference. Folders of version 1 open as they are.
 
 
 def read_config(folder: str, expected_type: str | None = None) -> dict[str, Any]:

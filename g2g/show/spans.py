@@ -16,6 +16,7 @@ class Mark(NamedTuple):
     words: range
     label: str
     colour: int | None
+    entity: int | None = None  # for a script to follow
 
 
 def _frames(sentence: Sentence) -> str:
@@ -69,7 +70,12 @@ def _gap(before: Word | None, word: Word, text: str | None) -> str:
 def _opening(mark: Mark) -> str:
     if mark.colour is None:
         return "<mark>"
-    return f'<mark style="--hue:{mark.colour * _GOLDEN_ANGLE % 360:.0f}">'
+    entity = "" if mark.entity is None else f' data-entity="{mark.entity}"'
+    return f'<mark style="--hue:{hue(mark.colour)}"{entity}>'
+
+
+def hue(colour: int) -> int:
+    return round(colour * _GOLDEN_ANGLE % 360)
 
 
 FRAMES = by_sentence(_frames, lambda sentence: sentence.frames)

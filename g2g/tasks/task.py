@@ -1,8 +1,8 @@
 """What a task declares. Everything outside its folder asks this object, and never looks at its name."""
 
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from g2g.flags import Options
@@ -27,6 +27,7 @@ class Task:
     layouts: files.Layouts
     recognises: Callable[[str, str], bool] = lambda suffix, opening: False  # a file, by its first lines
     score: Callable[..., Scores]  # takes gold and predicted documents, and the scoring options by name
+    conventions: Mapping[tuple[str, bool], str] = field(default_factory=dict)  # the booleans, in words
     best_by: str  # the score that chooses the epoch
     view: View
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -75,6 +75,18 @@ class TaskModel(PreTrainedModel):
     def annotate(self, item: Any, history: list[Any]) -> None:
         """Writes the last graph into the item's document."""
         raise NotImplementedError
+
+    def first_stage(self, gold: Corpus) -> Corpus:
+        """The documents that the Trainer learns from, and chooses its epoch by."""
+        return gold
+
+    def second_stage(self, options: Any, gold: Corpus, say: Callable[[str], None]) -> dict[str, float] | None:
+        """May fit more once the Trainer has ended, and then gives the final development scores."""
+        return None
+
+    def training_passes(self, options: Any) -> int:
+        """For each batch."""
+        return min(options.passes, options.training_passes)
 
     def training_inputs(self, options: Any, gold: Corpus) -> Corpus:
         """The documents that training gives the model, if they are not the gold ones."""

@@ -61,6 +61,11 @@ class RunFolder:
             names.append(self.checkpoints.name)
         self._check_free(names, "move that away, or choose another folder")
 
+    def newer_settings(self) -> list[str]:
+        """Those that the run which goes on from a checkpoint did not have."""
+        recorded = self._earlier["settings"] if self._earlier and self.last_checkpoint() else self.settings
+        return [name for name in self.settings if name not in recorded]
+
     def is_finished(self) -> bool:
         return "best" in self._earlier and (self.path / "config.json").exists()
 

@@ -38,8 +38,17 @@ def train(task: Task, options: TrainingOptions) -> None:
     if folder.is_finished():
         print(f"{options.out}: this run has already finished", file=sys.stderr)
         return
+    options = _as_begun(options, folder)
     with quiet_libraries(), _failed_writes_as_os_errors(options.out):
         _run(task, options, gold, folder)
+
+
+def _as_begun(options: TrainingOptions, folder: RunFolder) -> TrainingOptions:
+    """A run that began before an option existed goes on as it began."""
+    added = {name: options.flags()[name].formerly for name in folder.newer_settings()}
+    former = {name: value for name, value in added.items() if value is not None}
+    folder.settings |= former
+    return dataclasses.replace(options, **former)
 
 
 def _run(task: Task, options: TrainingOptions, gold: Corpus, folder: RunFolder) -> None:
@@ -53,10 +62,14 @@ def _run(task: Task, options: TrainingOptions, gold: Corpus, folder: RunFolder) 
         folder.begin()
     with report.bar:
         trainer.train(resume_from_checkpoint=checkpoint)  # It leaves the best epoch's weights in `model`.
+    log, metric = trainer.state.log_history, f"eval_{task.best_by}"
+    best = max((entry for entry in reversed(log) if metric in entry), key=lambda entry: entry[metric])
+    set_seed(options.seed)
+    if scores := model.second_stage(options, gold, report.say):  # Every process runs it, so none waits.
+        best = best | {f"eval_{name}": value for name, value in scores.items()}
+        report.say(f"dev {' '.join(f'{name} {value:.2f}' for name, value in scores.items())}")
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
-        log, metric = trainer.state.log_history, f"eval_{task.best_by}"
-        best = max((entry for entry in reversed(log) if metric in entry), key=lambda entry: entry[metric])
         folder.finish(model, best, log)
         report.say(f"saved the model of epoch {best['epoch']:.3g} in {options.out}")
     trainer.accelerator.wait_for_everyone()  # Any process may now open the model.
@@ -95,13 +108,16 @@ def _open_encoder(name: str) -> tuple[Any, Any]:
 
 
 def _trainer(
-    model: TaskModel, options: TrainingOptions, gold: Corpus, arguments: TrainingArguments, report: Report
+    model: TaskModel, options: TrainingOptions, data: Corpus, arguments: TrainingArguments, report: Report
 ) -> RefinementTrainer:
+    gold = model.first_stage(data)
     inputs = model.training_inputs(options, gold)
     items = model.make_items(inputs.train, gold.train)
-    dev_items = model.make_items(inputs.dev)  # Bad development data stops the run now, not after an epoch.
+    taken = {*map(id, gold.train + gold.dev)}
+    left = [document for document in data.train + data.dev if id(document) not in taken]
+    predicted = model.make_items(inputs.dev + left)  # Bad data stops the run now, not after an epoch.
     batches = TokenBatches([*map(len, items)], options.batch_tokens, 0, int, processes=arguments.world_size)
-    if plan := model.fit_memory(options, items, dev_items, batches.most_tokens()):
+    if plan := model.fit_memory(options, items, predicted, batches.most_tokens()):
         report.say(plan)
 
     def score() -> dict[str, float]:
@@ -115,7 +131,7 @@ def _trainer(
         eval_dataset=inputs.dev,
         optimizers=(make_optimizer(model, *rates), None),
         callbacks=[report, Checkpoints(options.save_steps)],
-        passes=min(options.passes, options.training_passes),
+        passes=model.training_passes(options),
         batch_tokens=options.batch_tokens,
         score=score,
     )

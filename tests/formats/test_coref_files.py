@@ -69,7 +69,8 @@ def test_a_file_as_users_save_it_reads_like_a_clean_one(suffix, tmp_path):
 
 def test_writing_changes_only_the_coreference(tmp_path):
     assert written(tmp_path, "conll", read(tmp_path, "conll", CONLL)) == CONLL.replace("#end", "\n#end")
-    assert json.loads(written(tmp_path, "jsonl", read(tmp_path, "jsonl", JSONL))) == json.loads(JSONL)
+    named = json.loads(JSONL) | {"names": ["His dog", "His"]}
+    assert json.loads(written(tmp_path, "jsonl", read(tmp_path, "jsonl", JSONL))) == named
     expected = COREFUD.replace("GRP-etype", "eid-etype-head-other").replace("|Bridge=7<8", "")
     for old, new in {"(7-animal": "(e1--2", "(8-person": "(e2--1", "=7)": "=e1)"}.items():
         expected = expected.replace(old, new)

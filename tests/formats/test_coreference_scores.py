@@ -56,10 +56,11 @@ def test_singletons_count_or_not_and_the_report_says_which(tmp_path, capsys):
     other = json.loads((tmp_path / "gold.jsonl").read_text()) | {"predicted_clusters": []}
     (tmp_path / "other.jsonl").write_text(json.dumps(other))
     assert "CONLL 0.00" in report("other")
-    perfect = dict.fromkeys(["muc", "b3", "ceafe", "conll"], 100)
+    perfect = dict.fromkeys(["muc", "b3", "ceafe", "conll"], 100) | {"partial": False, "exact_spans": True}
     assert json.loads(report("gold", "--json")) == perfect | {"singletons": True}
     assert json.loads(report("pair", "--json", "--no-singletons")) == perfect | {"singletons": False}
-    assert report("gold", "--no-singletons").endswith("CONLL 100.00\nsingletons do not count\n")
+    assert "CONLL 100.00" in (said := report("gold", "--no-singletons"))
+    assert said.endswith("singletons do not count\n")
     assert "B3 80.00" in report("pair") and report("pair").endswith("singletons count\n")
 
 

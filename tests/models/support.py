@@ -22,7 +22,6 @@ from tests.models.test_saved_format import WITH_EVERY_PART
 CHILD = os.environ | {"OMP_NUM_THREADS": "1"}
 _SPY = """
 import sys, torch
-from g2g import tasks
 from g2g.cli import main
 from g2g.training.trainer import RefinementTrainer
 evaluate = RefinementTrainer.evaluate
@@ -115,7 +114,7 @@ def untrained(task, encoder, **settings):
     settings = {
         "transformer": transformer.config.to_dict(),
         "terms": ["key"],
-        **WITH_EVERY_PART[task],
+        **WITH_EVERY_PART["coref with entities" if task == "coref" else task],
         **settings,
     }
     model = model_class(model_class.config_class(**settings), transformer).eval()

@@ -1,4 +1,4 @@
-"""Tiny coreference models, trained through the command line."""
+"""Tiny coreference models without the entity stage, trained through the command line."""
 
 import json
 import re
@@ -37,7 +37,15 @@ def train(tmp_path_factory):
             "--encoder",
             folder / "encoder",
         ]
-        rates = ["--learning-rate", 3e-3, "--new-learning-rate", 3e-3, "--precision", "float32"]
+        rates = [
+            "--learning-rate",
+            3e-3,
+            "--new-learning-rate",
+            3e-3,
+            "--precision",
+            "float32",
+            "--no-entities",
+        ]
         return ["train", "coref", *map(str, [*paths, *rates, "--segment-length", 12, "--out", out, *flags])]
 
     return arguments
@@ -78,6 +86,17 @@ def test_the_first_pass_finds_mentions_alone_and_refinement_ends(model):
     assert sorted(texts(document.clusters)) == sorted(texts(gold.clusters))
     assert {len(cluster) for cluster in document.history[0]} == {1}
     assert len(document.history) < 9 and document.history[-1] == document.history[-2]
+
+
+@pytest.mark.parametrize("context", CONTEXTS)
+def test_given_clusters_bind_the_output(context, trained):
+    opened, document = g2g.load(trained(context)), story(100, sentences=20)
+    opened.config.singletons = False
+    a, b = document.clusters
+    document.given_clusters = [[a[0], b[0]], [a[1]], [g2g.Span(range(2, 3), "")]]
+    home = {x.words: at for at, cluster in enumerate(opened.predict(document).clusters) for x in cluster}
+    assert home[a[0].words] == home[b[0].words]
+    assert len({home[cluster[0].words] for cluster in document.given_clusters}) == 3
 
 
 def test_offsets_give_each_mentions_text(model):

@@ -7,9 +7,11 @@ import pytest
 
 from g2g import tasks
 from g2g.nn.saving import FORMAT_VERSION
+from g2g.tasks.coref.model import Coref
 from g2g.tasks.task_model import TaskConfig
 
-PINNED = Path(__file__).with_name(f"saved_format_{FORMAT_VERSION}.json")
+# Each version's file has the kinds of model that it added or changed.
+FILES = [Path(__file__).with_name(f"saved_format_{version + 1}.json") for version in range(FORMAT_VERSION)]
 ENCODER = {
     "model_type": "bert",
     "hidden_size": 8,
@@ -22,14 +24,15 @@ WITH_EVERY_PART = {
     "transition": {"deprels": ["a"], "variant": "state", "history": True, "composition": True},
     "srl": {"deprels": ["a"], "roles": ["A0"], "senses": {"go": ["go.01"]}},
     "coref": {"context": "reduced"},
+    "coref with entities": {"word_classes": {}, "vocabulary": ["a"], "resolves": True},
     "collocation": {"deprels": ["a"], "functions": ["Magn"]},
     "graph": {"input_labels": ["a"], "labels": ["b"]},
 }
 
 
-def layout(task):
-    model_class = tasks.get(task).model_class()
-    config = model_class.config_class(transformer=ENCODER, terms=["key", "query"], **WITH_EVERY_PART[task])
+def layout(kind):
+    model_class = Coref if kind == "coref" else tasks.get(kind.split()[0]).model_class()
+    config = model_class.config_class(transformer=ENCODER, terms=["key", "query"], **WITH_EVERY_PART[kind])
     weights = model_class(config).state_dict().items()
     return {
         "config": " ".join(sorted(config.to_dict().keys() - TaskConfig().to_dict().keys())),
@@ -41,6 +44,7 @@ def layout(task):
     }
 
 
-@pytest.mark.parametrize("task", tasks.TABLE)
-def test_names_and_shapes_are_those_of_this_version(task):
-    assert layout(task) == json.loads(PINNED.read_text())[task]
+@pytest.mark.parametrize("kind", [*tasks.TABLE, "coref with entities"])
+def test_names_and_shapes_are_those_of_this_version(kind):
+    pinned = {name: own for file in FILES for name, own in json.loads(file.read_text()).items()}
+    assert layout(kind) == pinned[kind]

@@ -13,6 +13,7 @@ from g2g.formats.coref.brackets import Brackets, clusters_of, marks
 from g2g.formats.document import Document, Sentence, Span, sentences_of
 
 _BRACKET = re.compile(r"\(([^()-]+)[^()]*(\)?)|([^()]+)\)")
+_NEWPAR = re.compile(r"#\s*newpar\b")
 _PART = re.compile(r"(.*)\[([0-9]+)/[0-9]+\]")
 _DECLARATION = "# global.Entity = eid-etype-head-other"
 _ABOUT_ENTITIES = ("Entity=", "Bridge=", "SplitAnte=")
@@ -25,6 +26,8 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
             if document.sentences:
                 yield _with_clusters(document, file, changed)
             document = Document([], name=newdoc[1])
+        if any(map(_NEWPAR.match, sentence.source.lines)):
+            document.paragraphs.append(len(document.sentences))
         document.sentences.append(sentence)
     if document.sentences:
         yield _with_clusters(document, file, changed)
@@ -86,9 +89,12 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
         fields = functools.partial(_fields, _heads(document.sentences))
         cells, words = marks(document.clusters, names.__getitem__, fields), itertools.count()
         entities += len(names)
+        openers = {id(document.sentences[start]) for start in document.paragraphs}
         for index, sentence in enumerate(each for each in document.sentences if each.words):
             lines = conllu.lines_of(sentence, document.text, next(sentence_numbers))
             lines = [line for line in lines if not re.match(r"#\s*global\.Entity", line)]
+            if id(sentence) in openers and not any(map(_NEWPAR.match, lines)):
+                lines.insert(0, "# newpar")
             if index == 0:
                 if not any(map(conllu.NEWDOC.fullmatch, lines)):
                     name = " ".join((document.name or f"document-{number}").splitlines())
@@ -103,16 +109,21 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
             yield "\n".join(lines) + "\n\n"
 
 
-def _heads(sentences: Sequence[Sentence]) -> list[int]:
-    """Numbered through the document; -1 for a root, or with no tree."""
-    heads: list[int] = []
+def _heads(sentences: Sequence[Sentence]) -> list[int | None]:
+    """Numbered through the document; -1 for a root, and None with no tree."""
+    heads: list[int | None] = []
     for sentence in sentences:
         first = len(heads)
-        heads += [first + word.head - 1 if word.head else -1 for word in sentence.words]
+        places = {None: None, 0: -1} | {
+            number: first + number - 1 for number in range(1, len(sentence.words) + 1)
+        }
+        heads += [places.get(word.head) for word in sentence.words]
     return heads
 
 
-def _fields(heads: list[int], span: Span) -> str:
-    """No type, and the place of the first word whose head is outside the mention."""
+def _fields(heads: list[int | None], span: Span) -> str:
+    """No type, and the head's place: by the tree, the first word whose own head is outside the mention."""
+    if span.head is not None and any(heads[word] is None for word in span.words):
+        return f"--{span.words.index(span.head) + 1}"
     places = (place for place, word in enumerate(span.words, 1) if heads[word] not in span.words)
     return f"--{next(places, 1)}"

@@ -1,6 +1,7 @@
 """JSON Lines with `doc_key`, `sentences` and `clusters`. A mention is its first and last word, from 0."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from g2g.formats import records
 from g2g.formats.coref.brackets import clusters_of
 from g2g.formats.document import Document, Span
 
-_PREDICTED = "predicted_clusters"
+_PREDICTED, _GIVEN = "predicted_clusters", "given_clusters"
 
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
@@ -32,7 +33,25 @@ def _parse(record: dict[str, Any]) -> Document:
             word.start, word.end = offset
     document.clusters = _clusters(document, record, "clusters")
     _clusters(document, record, _PREDICTED)  # A fault in it gets its line number only here.
+    document.given_clusters = _clusters(document, record, _GIVEN)
+    given = Counter(words for each in document.given_clusters for words in {span.words for span in each})
+    if shared := [[words[0], words[-1]] for words, count in given.items() if count > 1]:
+        raise InputError(f"{_GIVEN}: the mention {shared[0]} is in two clusters")
+    document.paragraphs = _paragraphs(record, len(sentences))
+    document.partial = record.get("partial", False)
+    if not isinstance(document.partial, bool):
+        raise InputError(f"partial: expected true or false, got {document.partial!r:.60}")
+    names = record.get("names")
+    if isinstance(names, list) and [*map(type, names)] == [str] * len(record.get("clusters", ())):
+        document.names = [name for name, each in zip(names, record.get("clusters", ()), strict=True) if each]
     return document
+
+
+def _paragraphs(record: dict[str, Any], sentences: int) -> list[int]:
+    starts = records.listed(record.get("paragraphs") or [], "paragraphs", int, "sentences' numbers")
+    if outside := [start for start in starts if not 0 <= start < sentences]:
+        raise InputError(f"paragraphs: expected sentences from 0 to {sentences - 1}, got {outside[0]}")
+    return sorted({*starts})
 
 
 def as_predicted(document: Document) -> Document:
@@ -42,8 +61,9 @@ def as_predicted(document: Document) -> Document:
     return document
 
 
-def forget_predicted(document: Document) -> None:
+def forget_earlier_clusters(document: Document) -> None:
     """For a document that gets new clusters: another system's must not be scored in their place."""
+    document._names, document._named = [], []
     document._record = {key: value for key, value in document._record.items() if key != _PREDICTED}
 
 
@@ -64,14 +84,22 @@ def _pairs(value: Any, name: str) -> list[list[int]]:
     return value
 
 
+def _layout(clusters: list[list[Span]]) -> list[list[list[int]]]:
+    return [[[span.words[0], span.words[-1]] for span in cluster] for cluster in clusters]
+
+
 def write(documents: Iterable[Document]) -> Iterator[str]:
     """Other keys stay. A document with a text also gets half-open character offsets."""
     for number, document in enumerate(documents, 1):
         record: dict[str, Any] = {"doc_key": document.name or f"document-{number}"} | document._record
         record["sentences"] = [sentence.forms for sentence in document.sentences]
-        record["clusters"] = [
-            [[span.words[0], span.words[-1]] for span in each] for each in document.clusters
-        ]
+        record["clusters"], record["names"] = _layout(document.clusters), document.names
+        optional = {
+            _GIVEN: _layout(document.given_clusters),
+            "paragraphs": document.paragraphs,
+            "partial": document.partial,
+        }
+        record |= {key: value for key, value in optional.items() if value or key in record}
         record.pop(_PREDICTED, None)
         if document.text is not None:
             record |= {

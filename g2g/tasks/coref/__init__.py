@@ -1,5 +1,6 @@
 """Coreference by graph refinement, over whole documents."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -42,10 +43,20 @@ class CorefOptions(TrainingOptions):
     segment_length: int = flag(256, "in subwords", lowest=8)
     links: int = flag(2, "from a mention, on each side")
     graph_noise: float = flag(0.2, "of links moved in training", highest=1)
+    entities: bool = flag(True, "refine whole entities; without, the encoder's links", formerly=False)
+    entity_epochs: int = flag(8, "of the entity stage, which follows the encoder's", lowest=1)
+    word_classes: str | None = flag(None, "pronouns, titles and so on (default: English)", "FILE")
+
+    @property
+    def has_entities(self) -> bool:
+        return self.entities and self.context in ("linked", "full")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.passes > 1 or self.context == "reduced") and min(self.passes, self.training_passes) < 2:
+        if self.word_classes and not self.has_entities:
+            raise InputError("--word-classes is for the entity stage, which these flags leave out")
+        refines_links = not self.has_entities and (self.passes > 1 or self.context == "reduced")
+        if refines_links and min(self.passes, self.training_passes) < 2:
             cause = "the first pass only finds mentions"
             raise InputError(f"{cause}, so --passes and --training-passes must be 2 or more")
 
@@ -53,12 +64,22 @@ class CorefOptions(TrainingOptions):
 @dataclass(kw_only=True)
 class CorefScoringOptions(Options):
     singletons: bool = flag(True, "whether clusters of one mention count")
+    partial: bool = flag(False, "the gold has only some mentions, and the prediction's others do not count")
 
 
-def _score(gold: Iterable[Document], predicted: Iterable[Document], singletons: bool) -> Scores:
-    return coreference.score(gold, map(jsonl.as_predicted, predicted), singletons) | {
-        "singletons": singletons
-    }
+def _score(
+    gold: Iterable[Document], predicted: Iterable[Document], singletons: bool, partial: bool
+) -> Scores:
+    keys = [dataclasses.replace(document, partial=partial or document.partial) for document in gold]
+    scores = coreference.score(keys, map(jsonl.as_predicted, predicted), singletons)
+    return scores | {"partial": any(x.partial for x in keys), "exact_spans": True, "singletons": singletons}
+
+
+_CONVENTIONS = {
+    ("partial", True): "partial gold: where a document is partial, mentions that it lacks do not count",
+    ("partial", False): "full gold: every predicted mention counts",
+    ("exact_spans", True): "mentions match by exact spans, and not by heads as in the CorefUD shared task",
+}
 
 
 def _recognises(suffix: str, opening: str) -> bool:
@@ -68,12 +89,13 @@ def _recognises(suffix: str, opening: str) -> bool:
 
 COREF = Task(
     name="coref",
-    model="g2g.tasks.coref.model:Coref",
+    model="g2g.tasks.coref.entity_model:EntityCoref",
     options=CorefOptions,
     scoring_options=CorefScoringOptions,
     layouts={"jsonl": jsonl, "conll": conll2012, "conllu": corefud},
     recognises=_recognises,
     score=_score,
+    conventions=_CONVENTIONS,
     best_by="conll",
     view=CLUSTERS,
 )

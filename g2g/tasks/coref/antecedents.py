@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from g2g.nn.ranges import log_bucket, pool, rows
+from g2g.nn.ranges import log_bucket, members, pool, rows
 from g2g.nn.scorers import PairScorer
 from g2g.tasks.coref.early_backward import ChunkedLoss
 from g2g.tasks.coref.graph import Candidates
@@ -61,6 +61,13 @@ class AntecedentScorer(nn.Module):
         length = rows(self.by_length, log_bucket(spans.last - spans.first, _BUCKETS))
         mentions = nn.functional.gelu(self.mention(parts) + length)
         return [*self.coarse.factors(mentions), *self.dropout(self.sides(mentions)).chunk(2, 1)]
+
+    def heads(self, vectors: Tensor, first: Tensor, last: Tensor) -> Tensor:
+        """The word that weighs most in each mention's vector."""
+        owner, word = members(first, last)
+        weight = self.headedness(vectors)[word, 0]
+        most = weight.new_full(first.shape, -torch.inf).scatter_reduce(0, owner, weight, "amax")
+        return last.scatter_reduce(0, owner, word.where(weight == most[owner], last[owner]), "amin")
 
     def forward(
         self, tables: list[Tensor], spans: Candidates, words: Words, cluster: Tensor | None

@@ -36,6 +36,9 @@ class Candidates:
     last: Tensor
     logit: Tensor
 
+    def select(self, kept: Tensor) -> "Candidates":
+        return Candidates(self.first[kept], self.last[kept], self.logit[kept])
+
 
 @dataclass(frozen=True, eq=False)
 class Mentions:
@@ -44,9 +47,8 @@ class Mentions:
     first: Tensor
     last: Tensor
     cluster: Tensor
-    detected: tuple[Candidates, Tensor] | None = (
-        None  # a detector's candidates and its vectors [pieces, width]
-    )
+    head: Tensor | None = None  # the word of each that the model leans on most, where a prediction has it
+    detected: tuple[Candidates, Tensor] | None = None  # by a detector, with its vectors [pieces, width]
 
     def __len__(self) -> int:
         return len(self.first)
@@ -59,13 +61,16 @@ class Mentions:
         return len(self)
 
     def select(self, kept: Tensor, shift: int = 0) -> "Mentions":
-        return grouped(self.first[kept] + shift, self.last[kept] + shift, self.cluster[kept])
+        head = None if self.head is None else self.head[kept] + shift
+        return grouped(self.first[kept] + shift, self.last[kept] + shift, self.cluster[kept], head)
 
 
-def grouped(first: Tensor, last: Tensor, entity: Tensor) -> Mentions:
+def grouped(first: Tensor, last: Tensor, entity: Tensor, head: Tensor | None = None) -> Mentions:
     """From sorted ranges, and any numbers that are equal within a cluster."""
     index, dense = torch.arange(len(first), device=first.device), entity.unique(return_inverse=True)[1]
-    return Mentions(first, last, index.scatter_reduce(0, dense, index, "amin", include_self=False)[dense])
+    return Mentions(
+        first, last, index.scatter_reduce(0, dense, index, "amin", include_self=False)[dense], head
+    )
 
 
 def from_clusters(clusters: Sequence[Sequence[Span]], device: torch.device) -> Mentions:
@@ -78,10 +83,10 @@ def from_clusters(clusters: Sequence[Sequence[Span]], device: torch.device) -> M
     return grouped(*torch.tensor(table, dtype=torch.long, device=device).view(-1, 3).T.contiguous())
 
 
-def from_candidates(spans: Candidates, cluster: Tensor) -> Mentions:
+def from_candidates(spans: Candidates, cluster: Tensor, head: Tensor | None = None) -> Mentions:
     """A span stays if it is likelier than not, or has a link."""
     is_linked = cluster.bincount()[cluster] > 1
-    return Mentions(spans.first, spans.last, cluster).select((spans.logit > 0) | is_linked)
+    return Mentions(spans.first, spans.last, cluster, head).select((spans.logit > 0) | is_linked)
 
 
 def open_heads(encoder: nn.Module) -> None:
@@ -109,7 +114,7 @@ def corrupt(mentions: Mentions, rate: float) -> Mentions:
     return Mentions(mentions.first, mentions.last, cluster).select(draw < 1 - rate / 2)
 
 
-def encode(row: Row, items: Sequence[Mentions], links: int) -> RelationGraph:
+def encode(row: Row, items: Sequence[Mentions], links: int, joins_last_words: bool = False) -> RelationGraph:
     """A mention links to `links` of its cluster on each side and to the first, so edges grow linearly."""
     first, last, cluster = (
         torch.cat([getattr(each, name) for each in items]) for name in ("first", "last", "cluster")
@@ -119,7 +124,8 @@ def encode(row: Row, items: Sequence[Mentions], links: int) -> RelationGraph:
     cluster = cluster + torch.searchsorted(item, item)
     index = torch.arange(len(first), device=first.device)
     # A head is the mention's first word, or a later one if shorter mentions begin there. It may be shared.
-    head = row.first[torch.minimum(first + index - torch.searchsorted(first, first), last)]
+    head_word = torch.minimum(first + index - torch.searchsorted(first, first), last)
+    head = row.first[last if joins_last_words else head_word]
     owner, word = members(first, last)
     piece, own_head = row.first[word], head[owner]
     edges = [

@@ -37,6 +37,7 @@ class Item(refinement.Item):
     offset: int  # of its first word in the document
     words: Words
     gold: Mentions | None
+    given: Mentions  # the clusters that the encoder is told; often none
 
     @property
     def size(self) -> int:

@@ -27,12 +27,20 @@ class MentionScorer(nn.Module):
         return logits.masked_fill(torch.arange(longest, device=room.device) >= room[:, None], -torch.inf)
 
 
-def loss(logits: Tensor, gold: Mentions) -> Tensor:
-    """Binary cross-entropy, summed over the band."""
+def loss(logits: Tensor, gold: Mentions, is_partial: bool = False) -> Tensor:
+    """Binary cross-entropy, summed over the band.
+
+    Partial gold says nothing of the spans that it lacks. All that keeps a model from admitting every one is
+    that the number of mentions which it expects may not pass the number that `candidates` keeps.
+    """
     extent = gold.last - gold.first
     in_band = extent < logits.shape[1]
     positives = logits[gold.first[in_band], extent[in_band]]
-    return nn.functional.softplus(logits).sum() - positives[positives.isfinite()].sum()
+    positives = positives[positives.isfinite()]
+    if not is_partial:
+        return nn.functional.softplus(logits).sum() - positives.sum()
+    excess = logits.sigmoid().sum() - MENTIONS_PER_WORD * len(logits) - _SPARE_MENTIONS
+    return nn.functional.softplus(-positives).sum() + excess.relu()
 
 
 def candidates(logits: Tensor) -> Candidates:

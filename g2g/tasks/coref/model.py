@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,21 +14,31 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from g2g.errors import InputError
-from g2g.formats.coref import jsonl
+from g2g.formats.coref import jsonl, word_classes
 from g2g.formats.document import Document, Span, span_of
 from g2g.metrics import coreference
 from g2g.nn import subwords
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import PassInput, PassOutput, after_each_pass
-from g2g.tasks.coref import Context, CorefOptions, antecedents, graph, memory, mentions, reduced, windows
+from g2g.tasks.coref import (
+    Context,
+    CorefOptions,
+    antecedents,
+    given,
+    graph,
+    memory,
+    mentions,
+    reduced,
+    windows,
+)
 from g2g.tasks.coref.graph import Candidates, Mentions
 from g2g.tasks.coref.items import NUM_TAGS, Item, describe_words
 from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel
 
 CONTEXTS = get_args(Context)
 MAX_WORDS = 2_000_000  # of a document; three times War and Peace
-_ROUNDS = 2  # of decoding by cluster; more changed nothing on LitBank
+ROUNDS = 2  # of decoding by cluster; more changed nothing on LitBank
 _DETECTOR_SCALE = 0.1  # At full size, its vectors drown the second encoder's word embeddings.
 
 
@@ -49,6 +60,7 @@ class CorefConfig(TaskConfig):
 
 class Coref(TaskModel):
     config_class = CorefConfig
+    joins_last_words = False  # The input graph's links join mentions' first words.
 
     def __init__(self, config: CorefConfig, pretrained: PreTrainedModel | None = None) -> None:
         super().__init__(config)
@@ -62,11 +74,18 @@ class Coref(TaskModel):
         self.antecedents = antecedents.AntecedentScorer(
             *sizes, config.near_antecedents, config.far_antecedents, config.rescored_antecedents
         )
+        self.word_classes = word_classes.default()
         graph.open_heads(self.encoder)
         self.post_init()
 
     @classmethod
     def for_training(cls, options: CorefOptions, transformer: PreTrainedModel, corpus: Corpus) -> Self:
+        terms = options.terms if options.passes > 1 else []
+        return cls(CorefConfig.of(options, transformer, terms=terms, **cls._settings(corpus)), transformer)
+
+    @staticmethod
+    def _settings(corpus: Corpus) -> dict[str, Any]:
+        """What the data decides of the configuration, once it is checked."""
         for name, documents in corpus._asdict().items():
             if not any(document.clusters for document in documents):
                 raise InputError(f"--{name}: expected coreference annotation, and found no mention")
@@ -75,24 +94,20 @@ class Coref(TaskModel):
         if outside := total - len(within):
             cause = f"{outside} mentions cross a sentence's end, where none is found"
             warnings.warn(f"--train: {cause}", stacklevel=1)
-        config = CorefConfig.of(
-            options,
-            transformer,
-            terms=options.terms if options.passes > 1 else [],
-            longest_mention=max([CorefConfig.longest_mention, *(len(span.words) for span in within)]),
-        )
-        return cls(config, transformer)
+        if all(document.partial for document in corpus.train):
+            cause = "every document is partial, so nothing shows what is no mention; too many will be found"
+            warnings.warn(f"--train: {cause}", stacklevel=1)
+        return {"longest_mention": max([CorefConfig.longest_mention, *(len(span.words) for span in within)])}
 
     def fit_memory(self, options: CorefOptions, train: list[Item], dev: list[Item], batch_tokens: int) -> str:
         return memory.fit(self, train, dev, batch_tokens, options)
 
     def dev_scores(self, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
         """Also the CoNLL F1 after each pass."""
-        keys, singletons = [document.clusters for document in gold], self.config.singletons
-        scores = coreference.score(gold, predicted, singletons)
+        scores = coreference.score(gold, predicted, self.config.singletons)
         for number, clusters in after_each_pass([document.history for document in predicted]):
-            pairs = zip(keys, clusters, strict=True)
-            scores[f"conll_{number}"] = coreference.score_clusters(pairs, singletons)["conll"]
+            pairs = map(coreference.comparable, gold, clusters)
+            scores[f"conll_{number}"] = coreference.score_clusters(pairs, self.config.singletons)["conll"]
         return scores
 
     def make_items(self, documents: Sequence[Document], gold: Sequence[Document] | None = None) -> list[Item]:
@@ -108,7 +123,9 @@ class Coref(TaskModel):
     def _items_of(self, document: Document, gold: Mentions | None) -> Iterator[Item]:
         sentences = [[word.form for word in each.words] for each in document.sentences if each.words]
         is_windowed = self.config.context == "windows"
-        limit = min(self.config.segment_length * (1 + is_windowed), self.encoder.segment_limit)
+        limit, told = self._segment_limit(), given.of(document, self.device)
+        if gold is not None or self.config.context in ("windows", "reduced"):  # These read only parts.
+            told = graph.from_clusters([], self.device)
         parts = [range(len(sentences))] if sentences else []
         if is_windowed:
             lengths = [len(each) - 2 for each in subwords.split_words(self.tokenizer, sentences, limit)]
@@ -118,14 +135,16 @@ class Coref(TaskModel):
             forms, start, stop = sentences[part.start : part.stop], offsets[part.start], offsets[part.stop]
             own = None if gold is None else gold.select((gold.first >= start) & (gold.last < stop), -start)
             pieces = subwords.split_document(self.tokenizer, forms, limit)
-            yield Item(pieces, document, start, describe_words(forms, self.device), own)
+            yield Item(pieces, document, start, describe_words(forms, self.device), own, told)
+
+    def _segment_limit(self) -> int:
+        segments = 2 if self.config.context == "windows" else 1
+        return min(segments * self.config.segment_length, self.encoder.segment_limit)
 
     def forward(self, batch: PassInput[Item, Mentions]) -> PassOutput[Mentions]:
         items, graphs = batch.items, batch.previous
-        row = subwords.pack([item.pieces for item in items], self.device)
         is_first = graphs[0] is None
-        pieces, row = self._encode(row, items, graphs)
-        by_item = rows(pieces, row.first).float().split([item.size for item in items])
+        pieces, row, by_item = self._word_vectors(items, graphs)
         losses, results = [], []
         with torch.autocast(self.device.type, enabled=False):
             for number, (item, vectors, before) in enumerate(zip(items, by_item, graphs, strict=True)):
@@ -139,7 +158,9 @@ class Coref(TaskModel):
                     link_loss, result = self._link(item, vectors, found)
                     loss = loss + link_loss
                 losses.append(loss)
-                results.append(dataclasses.replace(result, detected=detected))
+                result = given.bind(result, item.given, item.size)
+                head = None if self.training else self.antecedents.heads(vectors, result.first, result.last)
+                results.append(dataclasses.replace(result, head=head, detected=detected))
         if batch.loss_weights is None:
             return PassOutput(None, results)
         weighted = (loss * weight for loss, weight in zip(losses, batch.loss_weights, strict=True))
@@ -149,6 +170,13 @@ class Coref(TaskModel):
             idle = (*self.detector.parameters(), *self.mentions.parameters())
             total = total + sum(0 * weight.flatten()[0] for weight in idle)
         return PassOutput(total, results)
+
+    def _word_vectors(
+        self, items: Sequence[Item], graphs: Sequence[Any]
+    ) -> tuple[Tensor, subwords.Row, Sequence[Tensor]]:
+        """What `_encode` gives, and each item's [words, width]."""
+        pieces, row = self._encode(subwords.pack([item.pieces for item in items], self.device), items, graphs)
+        return pieces, row, rows(pieces, row.first).float().split([item.size for item in items])
 
     def _encode(
         self, row: subwords.Row, items: Sequence[Item], graphs: Sequence[Any]
@@ -172,22 +200,24 @@ class Coref(TaskModel):
             added = _DETECTOR_SCALE * self.from_detector(vectors)
         if self.training and self.config.graph_noise:
             graphs = [graph.corrupt(each, self.config.graph_noise) for each in graphs]
-        return self.encoder(row, graph.encode(row, graphs, self.config.links), tags, added), row
+        relations = graph.encode(row, graphs, self.config.links, self.joins_last_words)
+        return self.encoder(row, relations, tags, added), row
 
     def _find_mentions(self, item: Item, vectors: Tensor) -> tuple[Tensor | float, Candidates]:
         logits = self._run(self.mentions, vectors, item.words.sentence)
-        return 0.0 if item.gold is None else mentions.loss(logits, item.gold), mentions.candidates(logits)
+        loss = 0.0 if item.gold is None else mentions.loss(logits, item.gold, item.document.partial)
+        return loss, mentions.candidates(logits)
 
     def _link(self, item: Item, vectors: Tensor, found: Candidates) -> tuple[Tensor | float, Mentions]:
         """Missed gold mentions are scored in training, but stay out of the graph that the next pass reads."""
-        spans, cluster = (
-            (found, None) if item.gold is None else mentions.with_gold(found, item.gold, len(vectors))
-        )
+        spans, cluster = found, None
+        if item.gold is not None:
+            spans, cluster = mentions.with_gold(found, item.gold, len(vectors))
+            if item.document.partial:  # An unannotated span may be a right antecedent.
+                spans, cluster = spans.select(cluster >= 0), cluster[cluster >= 0]
         tables = self._run(self.antecedents.tables, vectors, spans)
         loss, choices = self.antecedents(tables, spans, item.words, cluster)
-        return loss, graph.from_candidates(
-            spans, antecedents.decode(choices, 0 if self.training else _ROUNDS)
-        )
+        return loss, graph.from_candidates(spans, antecedents.decode(choices, 0 if self.training else ROUNDS))
 
     def _run(self, scorer: Callable[..., Any], *inputs: Any) -> Any:
         """When the encoder's layers are recomputed, so are the scorers, and no two hold memory at once."""
@@ -209,16 +239,30 @@ class Coref(TaskModel):
 
     def annotate(self, item: Item, history: list[Mentions]) -> None:
         document, words = item.document, item.document.words
+        told = given.of(document, history[0].first.device)
+        told_words = {span.words for cluster in document.given_clusters for span in cluster}
+
+        def is_kept(cluster: list[Span]) -> bool:
+            return self.config.singletons or len(cluster) > 1 or cluster[0].words in told_words
+
+        @functools.cache  # Passes mostly share their mentions.
+        def span(first: int, last: int, head: int) -> Span:
+            return dataclasses.replace(span_of(words, first, last + 1, document.text), head=head)
+
         document.history = []
-        for found in history:
+        for found in (given.bind(each, told, len(words)) for each in history):
             clusters: dict[int, list[Span]] = {}
-            for first, last, cluster in torch.stack([found.first, found.last, found.cluster], 1).tolist():
-                clusters.setdefault(cluster, []).append(span_of(words, first, last + 1, document.text))
-            document.history.append(
-                [each for each in clusters.values() if self.config.singletons or len(each) > 1]
+            columns = (
+                found.cluster,
+                found.first,
+                found.last,
+                found.first if found.head is None else found.head,
             )
-        document.clusters = document.history[-1]
-        jsonl.forget_predicted(document)
+            for cluster, *places in torch.stack(columns, 1).tolist():
+                clusters.setdefault(cluster, []).append(span(*places))
+            document.history.append([*filter(is_kept, clusters.values())])
+        document.clusters, document._word_classes = document.history[-1], self.word_classes
+        jsonl.forget_earlier_clusters(document)
 
 
 def _within_sentences(document: Document) -> list[Span]:

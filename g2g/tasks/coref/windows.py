@@ -48,7 +48,8 @@ def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
     A window's cluster continues the entity of its latest mention that the window before also found.
     """
     words = windows[-1].offset + windows[-1].size
-    keys, entities, done, unused = [found[0].first[:0]], [found[0].first[:0]], 0, 0
+    keys, entities, heads = ([found[0].first[:0]] for _ in range(3))
+    done = unused = 0
     for window, own in zip(windows, found, strict=True):
         key = (own.first + window.offset) * words + own.last + window.offset
         index = torch.arange(len(own), device=key.device)
@@ -58,6 +59,7 @@ def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
         is_new = own.first + window.offset >= done
         keys.append(key[is_new])
         entities.append(entity[anchor[own.cluster]][is_new])
+        heads.append((own.first if own.head is None else own.head)[is_new] + window.offset)
         done, unused = window.offset + window.size, unused + len(own)
     key = torch.cat(keys)
-    return grouped(key // words, key % words, torch.cat(entities))
+    return grouped(key // words, key % words, torch.cat(entities), torch.cat(heads))

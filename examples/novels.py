@@ -1,0 +1,84 @@
+"""Converts novels of the Project Dialogism Novel Corpus to partly annotated coreference in JSON Lines.
+
+    python examples/novels.py OUT.jsonl NOVEL_FOLDER...
+
+The corpus is by Vishnubhotla, Hammond and Hirst (2022): github.com/Priya22/project-dialogism-novel-corpus.
+It lists each character's aliases, each quotation's speaker and the mentions inside quotations. The clusters
+are derived from those by rule, so they hold some noise.
+"""
+
+import ast
+import bisect
+import csv
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import g2g
+
+FIRST_PERSON = re.compile(r"\b(I|[Mm]e|[Mm]y|[Mm]yself)\b")
+Mention = tuple[int, int, str]  # its characters, half-open, and one name of its character
+
+
+def rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def characters_by_alias(folder: Path) -> dict[str, str]:
+    """An alias that several characters share names nobody."""
+    owners, main_names = defaultdict(set), {}
+    for row in rows(folder / "character_info.csv"):
+        main_names[row["Main Name"]] = row["Main Name"]
+        for alias in ast.literal_eval(row["Aliases"]):
+            owners[alias].add(row["Main Name"])
+    return {alias: min(names) for alias, names in owners.items() if len(names) == 1} | main_names
+
+
+def aliases_in(text: str, characters: dict[str, str]) -> Iterator[Mention]:
+    """The longest that fits at each place. It may run over a line's end."""
+    aliases = sorted((alias for alias in characters if alias[:1].isupper()), key=len, reverse=True)
+    pattern = "|".join(r"\s+".join(map(re.escape, alias.split())) for alias in aliases)
+    for match in re.finditer(rf"(?<!\w)(?:{pattern})(?!\w)", text):
+        yield *match.span(), " ".join(match[0].split())
+
+
+def mentions_in_quotations(folder: Path, text: str) -> Iterator[Mention]:
+    for row in rows(folder / "quotation_info.csv"):
+        spans, entities = (
+            ast.literal_eval(row[x] or "[]") for x in ("mentionSpansList", "mentionEntitiesList")
+        )
+        for own_spans, own_entities in zip(spans, entities, strict=True):
+            for (start, end), names in zip(own_spans, own_entities, strict=True):
+                if len(names) == 1:
+                    yield start, end, names[0]
+        for start, end in ast.literal_eval(row["quoteByteSpans"]):  # They count characters, despite the name.
+            for match in FIRST_PERSON.finditer(text, start, end):
+                yield *match.span(), row["speaker"]
+
+
+def convert(folder: Path) -> g2g.Document:
+    (document,) = g2g.read("coref", folder / "novel_text.txt")
+    text, words, characters = document.text, document.words, characters_by_alias(folder)
+    starts, ends = [word.start for word in words], [word.end for word in words]
+    owner: dict[range, str] = {}
+    for start, end, name in [*aliases_in(text, characters), *mentions_in_quotations(folder, text)]:
+        covered = range(bisect.bisect_right(ends, start), bisect.bisect_left(starts, end))
+        if covered and name in characters:
+            owner.setdefault(covered, characters[name])
+    clusters = defaultdict(list)
+    for covered in sorted(owner, key=lambda each: (each.start, each.stop)):
+        start, end = starts[covered[0]], ends[covered[-1]]
+        clusters[owner[covered]].append(g2g.Span(covered, text[start:end], start, end))
+    document.name, document.partial, document.clusters = folder.name, True, list(clusters.values())
+    document.names = list(clusters)
+    return document
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    csv.field_size_limit(2**30)  # One speech may fill a chapter.
+    g2g.write("coref", (convert(Path(folder)) for folder in sys.argv[2:]), sys.argv[1])

@@ -1,0 +1,106 @@
+"""The classes of words that coreference must be told. A model saves its own; English is the default."""
+
+import dataclasses
+import enum
+import functools
+import json
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from g2g.errors import InputError
+
+
+class Gender(enum.IntEnum):
+    """What a pronoun agrees with."""
+
+    UNKNOWN = 0
+    MALE = 1
+    FEMALE = 2
+    PLURAL = 3
+    THING = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class WordClasses:
+    """Each is a set of words in lower case."""
+
+    speaker: frozenset[str]
+    addressee: frozenset[str]
+    speaker_group: frozenset[str]
+    male_pronouns: frozenset[str]
+    female_pronouns: frozenset[str]
+    plural_pronouns: frozenset[str]
+    thing_pronouns: frozenset[str]
+    possessives: frozenset[str]
+    maybe_possessives: frozenset[str]  # possessive unless punctuation or one of `after_objects` follows
+    after_objects: frozenset[str]
+    possessive_ending: frozenset[str]
+    clitics: frozenset[str]
+    male_titles: frozenset[str]
+    female_titles: frozenset[str]
+    other_titles: frozenset[str]
+    male_nouns: frozenset[str]
+    female_nouns: frozenset[str]
+    name_particles: frozenset[str]
+    indefinites: frozenset[str]
+    quotation_marks: frozenset[str]  # each an opening and a closing character
+
+    @classmethod
+    def of(cls, listed: dict[str, str]) -> "WordClasses":
+        return cls(**{name: frozenset(listed.get(name, "").casefold().split()) for name in _names()})
+
+    @functools.cached_property
+    def titles(self) -> frozenset[str]:
+        return self.male_titles | self.female_titles | self.other_titles
+
+    @functools.cached_property
+    def pronouns(self) -> frozenset[str]:
+        third = self.male_pronouns | self.female_pronouns | self.plural_pronouns | self.thing_pronouns
+        return third | self.speaker | self.addressee | self.speaker_group
+
+    @functools.cached_property
+    def genders(self) -> dict[str, Gender]:
+        words = {
+            Gender.MALE: self.male_pronouns | self.male_titles | self.male_nouns,
+            Gender.FEMALE: self.female_pronouns | self.female_titles | self.female_nouns,
+            Gender.PLURAL: self.plural_pronouns | self.speaker_group,
+            Gender.THING: self.thing_pronouns,
+        }
+        return {word: gender for gender, own in words.items() for word in own}
+
+    def base(self, form: str) -> str:
+        """As the classes list it: "Mr." is "mr", and "He'd" is "he"."""
+        word = form.casefold().replace("\u2019", "'")
+        stem, apostrophe, rest = word.rpartition("'")
+        if stem and apostrophe + rest in self.clitics:
+            word = stem
+        return word.strip("._*") or word
+
+
+def _names() -> list[str]:
+    return [field.name for field in dataclasses.fields(WordClasses)]
+
+
+def english() -> dict[str, str]:
+    return json.loads(resources.files(__package__).joinpath("english.json").read_text(encoding="utf-8"))
+
+
+@functools.cache
+def default() -> WordClasses:
+    return WordClasses.of(english())
+
+
+def read(path: str) -> dict[str, str]:
+    """A file laid out as english.json is. A class that it leaves out is empty."""
+    try:
+        listed: Any = json.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path}: expected JSON in UTF-8: {error}") from None
+    if not isinstance(listed, dict) or not all(isinstance(words, str) for words in listed.values()):
+        raise InputError(f"{path}: expected each class's name with its words in one string")
+    if unknown := sorted(listed.keys() - set(_names())):
+        raise InputError(f"{path}: there is no class {unknown[0]!r}, only {', '.join(_names())}")
+    if odd := [pair for pair in listed.get("quotation_marks", "").split() if len(pair) != 2]:
+        raise InputError(f"{path}: quotation_marks: expected an opening and a closing mark, got {odd[0]!r}")
+    return listed

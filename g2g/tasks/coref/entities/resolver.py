@@ -1,0 +1,70 @@
+"""Resolves a whole book: names into entities, then passes in which every other node chooses among them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from g2g.tasks.coref.entities import aliases, candidates, clusters, network
+from g2g.tasks.coref.entities.book import Book
+from g2g.tasks.coref.entities.candidates import UNNAMED
+from g2g.tasks.coref.entities.network import Graph
+
+
+class Resolver(nn.Module):
+    def __init__(self, vocabulary: Sequence[str]) -> None:
+        super().__init__()
+        self.vocabulary = {word: index for index, word in enumerate(vocabulary, 1)}
+        self.aliases = aliases.AliasScorer()
+        self.nodes = network.EntityScorer(len(vocabulary))
+
+    @torch.no_grad()
+    def forward(self, book: Book, given: np.ndarray, passes: int) -> list[np.ndarray]:
+        """Each mention's cluster after each pass. `given` is each mention's given cluster, or -1."""
+        given = np.unique([-1, *given], return_inverse=True)[1][1:] - 1  # numbered without gaps
+        labels = book.labels_of_names(given)
+        of_name = 1 + aliases.group(book.names, labels, self.aliases.choose)
+        of_label = np.full(given.max() + 2, -1)  # The last entry answers for the label -1.
+        of_label[labels] = of_name
+        of_label[-1] = -1
+        node_labels = book.labels_of_nodes(given)
+        named = np.append(of_name, -1)[book.nodes.name]
+        if (of_label[:-1] < 0).any():
+            _name_the_rest(of_label, node_labels, *self._passes(book, of_name, named, passes))
+        known = np.where(node_labels >= 0, of_label[node_labels], named)
+        entity, history = self._passes(book, of_name, known, passes)
+        node = book.nodes.of_mention
+        fixed = np.where(given >= 0, of_label[given], known[node])
+        return [clusters.decode(book, _chances(entity[node], own[node], fixed), given) for own in history]
+
+    def _passes(
+        self, book: Book, of_name: np.ndarray, known: np.ndarray, passes: int
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Each node's candidates, and their probabilities after each pass."""
+        choices = candidates.propose(book, of_name, known)
+        graph = Graph.of(book.nodes, choices)
+        history = network.refine(self.nodes, graph, torch.from_numpy(known), passes)
+        return choices.entity, [scores.softmax(1).numpy() for scores in history]
+
+
+def _chances(entity: np.ndarray, probability: np.ndarray, fixed: np.ndarray) -> clusters.Chances:
+    """From [mentions, candidates]. `fixed` is the entity that a mention must have, or -1."""
+    best = np.arange(len(entity)), 1 + probability[:, 1:].argmax(1)
+    is_free = fixed < 0
+    return clusters.Chances(
+        np.where(is_free, entity[best], fixed),
+        np.where(is_free, probability[best], fixed > UNNAMED),
+        np.where(is_free, probability[:, 0], fixed == UNNAMED),
+    )
+
+
+def _name_the_rest(
+    of_label: np.ndarray, labels: np.ndarray, entity: np.ndarray, history: list[np.ndarray]
+) -> None:
+    """A given cluster without a name takes the entity that its nodes favour, unless another has it."""
+    for label in np.flatnonzero(of_label[:-1] < 0):
+        own = (labels == label)[:, None] & (entity >= 0)
+        votes = np.bincount(entity[own], history[-1][own], minlength=1 + of_label.max(initial=0))
+        votes[of_label[of_label > UNNAMED]] = 0
+        of_label[label] = votes.argmax()

@@ -1,0 +1,188 @@
+"""The default model: the encoder reads a document once, and the entity stage then refines who is who."""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from g2g.formats.coref import word_classes
+from g2g.formats.document import Document, copy_document
+from g2g.nn import saving, subwords
+from g2g.nn.blocks import block_tokens
+from g2g.nn.precision import uses_bfloat16
+from g2g.nn.refinement import PassInput, PassOutput
+from g2g.tasks.coref import CorefOptions, antecedents, given, graph, variation
+from g2g.tasks.coref.entities import fitting
+from g2g.tasks.coref.entities.book import Book
+from g2g.tasks.coref.entities.mentions import Reading
+from g2g.tasks.coref.entities.resolver import Resolver
+from g2g.tasks.coref.entities.text import Text
+from g2g.tasks.coref.graph import Mentions
+from g2g.tasks.coref.items import Item
+from g2g.tasks.coref.model import ROUNDS, Coref, CorefConfig
+from g2g.tasks.task_model import Corpus
+
+_HIDDEN_PIECES = 0.04  # in training
+_HIDDEN_WHEN_REREAD = 0.1  # so that the encoder errs on its training documents about as often as on others
+_CLEARLY_WORSE = 2.0  # points of CoNLL F1
+
+
+class EntityConfig(CorefConfig):
+    word_classes: dict[str, str] | None = None
+    vocabulary: list[str] | None = None
+    resolves: bool = False  # whether the entity stage is fitted; until then the encoder's links decide
+
+
+class _Read(NamedTuple):
+    item: Item
+    reading: Reading
+    given: np.ndarray  # each mention's given cluster, or -1
+
+
+class EntityCoref(Coref):
+    """`for_training` and `open` give a plain `Coref` where the options or the folder have no entity stage."""
+
+    config_class = EntityConfig
+    joins_last_words = True
+
+    def __init__(self, config: EntityConfig, pretrained: PreTrainedModel | None = None) -> None:
+        super().__init__(config, pretrained)
+        self.word_classes = word_classes.WordClasses.of(config.word_classes or {})
+        self.resolver = Resolver(config.vocabulary or [])
+        self.resolver.requires_grad_(False)  # The Trainer leaves it alone.
+
+    @classmethod
+    def for_training(cls, options: CorefOptions, transformer: PreTrainedModel, corpus: Corpus) -> Any:
+        if not options.has_entities:
+            return Coref.for_training(options, transformer, corpus)
+        listed = word_classes.read(options.word_classes) if options.word_classes else word_classes.english()
+        vocabulary = fitting.vocabulary_of(corpus.train, word_classes.WordClasses.of(listed))
+        settings = cls._settings(corpus) | {"word_classes": listed, "vocabulary": vocabulary}
+        return cls(EntityConfig.of(options, transformer, **settings), transformer)
+
+    @classmethod
+    def open(cls, folder: str, subfolder: str = "") -> Any:
+        has_entities = "word_classes" in saving.read_config(folder)
+        return super().open(folder, subfolder) if has_entities else Coref.open(folder, subfolder)
+
+    def training_passes(self, options: CorefOptions) -> int:
+        return 1
+
+    def first_stage(self, gold: Corpus) -> Corpus:
+        """Only full annotation shows what is no mention. On the rest, the encoder errs as on new text."""
+        return Corpus(*map(_fully_annotated_if_any, gold))
+
+    def forward(self, batch: PassInput[Item, Mentions]) -> PassOutput[Mentions]:
+        """The encoder's pass. Its input graph is the given clusters, for which training reveals some gold."""
+        items = [self._varied(item, _HIDDEN_PIECES) for item in batch.items] if self.training else batch.items
+        graphs = [item.given if item.gold is None else variation.reveal(item.gold) for item in items]
+        return super().forward(dataclasses.replace(batch, items=items, previous=graphs))
+
+    def _varied(self, item: Item, hidden: float) -> Item:
+        sentence, shift = item.words.sentence.cpu().numpy(), float(torch.rand(()))
+        pieces = variation.shift_segments(item.pieces, sentence, self._segment_limit(), shift)
+        if (mask := self.tokenizer.mask_token_id) is not None:
+            pieces = variation.hide_pieces(pieces, hidden, mask)
+        return dataclasses.replace(item, pieces=pieces)
+
+    def _annotate_all(self, items: list[Item], passes: int) -> None:
+        self._resolve(self._read(items), passes)
+
+    def _resolve(self, found: Iterable[_Read], passes: int) -> None:
+        resolver = self._resolver_on_cpu()
+        for item, reading, labels in found:
+            with torch.autocast("cpu", enabled=False):
+                if self.config.resolves and len(reading):
+                    book = Book.of(Text(item.document, self.word_classes), reading, resolver.vocabulary)
+                    history = [*map(torch.from_numpy, resolver(book, labels, passes))]
+                else:
+                    history = [_by_links(reading)]
+            first, last, head, logit = map(
+                torch.from_numpy, (reading.first, reading.last, reading.head, reading.logit)
+            )
+            spans = graph.Candidates(first, last, logit)
+            self.annotate(item, [graph.from_candidates(spans, cluster, head) for cluster in history])
+
+    def _resolver_on_cpu(self) -> Resolver:
+        """Its network is tiny, and its input comes from NumPy."""
+        return copy.deepcopy(self.resolver).to("cpu", torch.float32).eval()
+
+    def _read(self, items: Sequence[Item]) -> Iterator[_Read]:
+        for run in subwords.runs([len(item) for item in items], block_tokens(self.device)):
+            batch = items[run.start : run.stop]
+            *_, by_item = self._word_vectors(batch, [item.given for item in batch])
+            for item, vectors in zip(batch, by_item, strict=True):
+                with torch.autocast(self.device.type, enabled=False):
+                    spans, labels = given.among(self._find_mentions(item, vectors)[1], item.given, item.size)
+                    _, choices = self.antecedents(
+                        self.antecedents.tables(vectors, spans), spans, item.words, None
+                    )
+                    heads = self.antecedents.heads(vectors, spans.first, spans.last)
+                probability, order = (
+                    nn.functional.pad(choices.score, (1, 0)).softmax(1)[:, 1:].sort(1, descending=True)
+                )
+                columns = (
+                    spans.first,
+                    spans.last,
+                    heads,
+                    spans.logit,
+                    choices.antecedent.gather(1, order),
+                    probability,
+                )
+                reading = Reading(*(column.cpu().numpy() for column in columns))
+                yield _Read(item, reading, labels.cpu().numpy())
+
+    def second_stage(
+        self, options: CorefOptions, gold: Corpus, say: Callable[[str], None]
+    ) -> dict[str, float] | None:
+        resolver = self._resolver_on_cpu().requires_grad_()
+        say("reading the training documents for the entity stage")
+        bfloat16, dev = uses_bfloat16(options.precision, self.device), [*map(copy_document, gold.dev)]
+        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
+            examples = [*self.eval()._examples(gold.train, resolver)]
+            dev_readings = [*self._read(self.make_items(dev))]
+        fitting.fit_aliases(resolver.aliases, examples)
+        passes = min(options.passes, options.training_passes)
+        for epoch, loss in enumerate(fitting.fit_nodes(resolver, examples, options.entity_epochs, passes), 1):
+            say(f"entity stage, epoch {epoch}, loss {loss:.3f}")
+        self.resolver.load_state_dict(resolver.state_dict())
+
+        def dev_scores() -> dict[str, float]:
+            self._resolve(dev_readings, options.passes)
+            return self.dev_scores(gold.dev, dev)
+
+        by_links = dev_scores()
+        self.config.resolves = True
+        if (by_entities := dev_scores())["conll"] > by_links["conll"] - _CLEARLY_WORSE:
+            return by_entities
+        self.config.resolves = False
+        cause = f"it scores {by_entities['conll']:.1f} on --dev, and links alone {by_links['conll']:.1f}"
+        warnings.warn(f"the model will not use its entity stage: {cause}; it needs more data", stacklevel=1)
+        return by_links
+
+    def _examples(self, documents: list[Document], resolver: Resolver) -> Iterator[fitting.Example]:
+        learned = set(map(id, _fully_annotated_if_any(documents)))
+        for document in documents:
+            items = self.make_items([dataclasses.replace(document, given_clusters=[])])
+            if id(document) in learned:
+                items = [self._varied(item, _HIDDEN_WHEN_REREAD) for item in items]
+            for reading in (found.reading for found in self._read(items) if len(found.reading)):
+                book = Book.of(Text(document, self.word_classes), reading, resolver.vocabulary)
+                yield fitting.Example.of(book, document)
+
+
+def _fully_annotated_if_any(documents: list[Document]) -> list[Document]:
+    full = [document for document in documents if not document.partial]
+    return full if any(document.clusters for document in full) else documents
+
+
+def _by_links(reading: Reading) -> Tensor:
+    antecedent, probability = torch.from_numpy(reading.antecedent), torch.from_numpy(reading.probability)
+    of_none = (1 - probability.sum(1, keepdim=True)).clamp(min=1e-9)
+    return antecedents.decode(antecedents.Choices(antecedent, (probability / of_none).log()), ROUNDS)

@@ -1,0 +1,116 @@
+"""The entity stage's rules, and the binding of given clusters, with no trained weights."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from g2g.formats.coref import word_classes
+from g2g.formats.text import as_document
+from g2g.nn.subwords import Pieces
+from g2g.tasks.coref import given, graph, variation
+from g2g.tasks.coref.entities import aliases
+from g2g.tasks.coref.entities.book import Book
+from g2g.tasks.coref.entities.mentions import Kind, Reading
+from g2g.tasks.coref.entities.text import Text
+
+
+def text_of(*paragraphs, classes=None, has_paragraphs=True):
+    document = as_document([each.split() for each in paragraphs])
+    document.paragraphs = list(range(len(paragraphs))) if has_paragraphs else []
+    return Text(document, classes or word_classes.default())
+
+
+def speeches(text):
+    ranges = zip(text.quote_turn, text.quote_first, text.quote_last, strict=True)
+    return [(turn, " ".join(text.forms[first : last + 1])) for turn, first, last in ranges]
+
+
+def book_of(*paragraphs, classes=None):
+    """Mentions stand between [ and ]."""
+    ranges, opened, count = [], [], 0
+    for word in " ".join(paragraphs).split():
+        if word == "[":
+            opened.append(count)
+        elif word == "]":
+            ranges.append((opened.pop(), count - 1))
+        else:
+            count += 1
+    first, last = np.array(sorted(ranges)).T
+    reading = Reading(
+        first, last, last, np.ones(len(first)), np.full((len(first), 1), -1), np.zeros((len(first), 1))
+    )
+    return Book.of(
+        text_of(*(x.replace("[", "").replace("]", "") for x in paragraphs), classes=classes), reading, {}
+    )
+
+
+@pytest.mark.parametrize("has_paragraphs", [True, False])
+@pytest.mark.parametrize(("a", "b"), ['""', "\u201c\u201d", "''", "\u2018\u2019", "«»", ("``", "''")])
+def test_a_tagged_speech_is_one_turn_whatever_its_marks(a, b, has_paragraphs):
+    lines = f"{a} Well , {b} said Ann , {a} Go . {b}", f"{a} No . {b}"
+    found = speeches(text_of(*lines, has_paragraphs=has_paragraphs))
+    assert found == [(0, f"{a} Well , {b}"), (0, f"{a} Go . {b}"), (1, f"{a} No . {b}")]
+
+
+def test_speech_over_several_paragraphs_is_one_turn():
+    text = text_of('" It rained .', '" It stopped . "', "He left .", '" Go . "')
+    assert speeches(text) == [(0, '" It rained .'), (0, '" It stopped . "'), (1, '" Go . "')]
+
+
+def test_a_stray_mark_or_an_apostrophe_misleads_no_further():
+    assert speeches(text_of('A nail of 3 " fell .', "He left .", '" Go . "'))[-1][1] == '" Go . "'
+    assert speeches(text_of("' The boys ' hats , ' he said .")) == [(0, "' The boys ' hats , '")]
+
+
+def test_names_are_told_from_descriptions():
+    book = book_of(
+        "[ Poor Jane ] saw [ a house in [ London ] ] , [ Sir ] ,",
+        "and [ the poor Mr. de Witt ] saw [ Jane's ] .",
+    )
+    assert book.mentions.names == [("jane",), ("london",), ("mr", "de", "witt")]
+    assert (book.mentions.kind == Kind.DESCRIPTION).sum() == 2
+
+
+def test_a_quotations_persons_share_a_node_in_any_language():
+    french = word_classes.WordClasses.of(
+        {"speaker": "je moi", "addressee": "tu toi", "quotation_marks": "«»"}
+    )
+    node = book_of(
+        "« [ Je ] pars , [ moi ] , sans [ toi ] . »", "« [ Je ] reste . »", classes=french
+    ).nodes.of_mention
+    assert node[0] == node[1] and len({*node}) == 3
+
+
+def test_even_an_eager_scorer_keeps_mr_from_mrs_and_given_names_apart():
+    names = book_of("[ Hale ] , [ Mr. Hale ] , [ Mrs. Hale ] , [ Tom Hale ] .").names
+
+    def eager(names, name, options):
+        return options.entities[0]
+
+    assert aliases.group(names, [-1] * 4, eager).tolist() == [0, 0, 1, 0]
+    assert aliases.group(names, [-1, 5, 7, 7], eager).tolist() == [0, 0, 1, 1]
+
+
+def mentions_of(*triples):
+    return graph.grouped(*torch.tensor(sorted(triples)).view(-1, 3).T.contiguous())
+
+
+def test_binding_splits_a_cluster_where_a_given_mention_says_so_and_drops_what_crosses():
+    predicted = mentions_of((0, 0, 0), (2, 2, 0), (4, 4, 0), (6, 6, 0), (8, 9, 1), (12, 12, 2))
+    bound = given.bind(predicted, mentions_of((2, 2, 0), (4, 4, 1), (9, 10, 1)), 13)
+    assert bound == mentions_of((0, 0, 0), (2, 2, 0), (4, 4, 1), (6, 6, 1), (9, 10, 1), (12, 12, 2))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_shifted_segments_hold_the_same_words_within_the_limit(seed):
+    rng = random.Random(seed)
+    sizes = [rng.randint(1, 8) for _ in range(rng.randint(1, 9))]
+    word = np.concatenate([[-1, *(sum(sizes[:at]) + np.arange(size)), -1] for at, size in enumerate(sizes)])
+    pieces = Pieces(
+        word + 100, word, np.arange(len(sizes)).repeat(np.array(sizes) + 2), np.flatnonzero(word >= 0)
+    )
+    shifted = variation.shift_segments(pieces, np.arange(len(sizes)).repeat(sizes), 10, rng.random())
+    assert shifted.ids[shifted.first].tolist() == pieces.ids[pieces.first].tolist()
+    assert all(2 < size <= 10 for size in np.bincount(shifted.segment))
