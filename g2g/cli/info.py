@@ -77,9 +77,10 @@ def _check(console: Console) -> int:
         for dtype in _DTYPES:
             problems = (make(queries=150, size=_HEAD_SIZE, dtype=dtype, device=device) for make in _CHECKS)
             with patch.dict(os.environ, environment):
-                found = [each for problem in problems for each in accuracy.compare(attend, problem).values()]
-            wrong = [each for each in found if not each.holds]
-            worst = max(each.error / each.allowed for each in wrong or found)
+                compared = [accuracy.compare(attend, problem) for problem in problems]
+            found = [result for results in compared for result in results.values()]
+            wrong = [result for result in found if not result.holds]
+            worst = max(result.error / result.allowed for result in wrong or found)
             cells.append(f"{'WRONG' if wrong else 'ok'} ({worst:.2f})")
             failed |= bool(wrong)
         table.add_row(" ".join([name, *environment.values()]), str(device), *cells)

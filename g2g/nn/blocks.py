@@ -36,7 +36,7 @@ def _in_blocks(module: nn.Module, method: Callable[..., Tensor], *inputs: Tensor
         return method(*inputs)
     whole = None
     for start in range(0, first.shape[1], size):
-        part = method(*(each[:, start : start + size].contiguous() for each in inputs))
+        part = method(*(tensor[:, start : start + size].contiguous() for tensor in inputs))
         if whole is None:
             whole = part.new_empty(*first.shape[:2], part.shape[2])
         whole[:, start : start + size] = part

@@ -42,7 +42,7 @@ def generate(model: PreTrainedModel, method: Callable[..., Any], /, *args: Any, 
     if graph is None and window is None and segments is None:
         return method(*args, **kwargs)
     candidates = (kwargs.get("inputs_embeds"), *args[:1], kwargs.get("inputs"), kwargs.get("input_ids"))
-    tokens = next((each for each in candidates if each is not None), None)
+    tokens = next((given for given in candidates if given is not None), None)
     batch, length = (1, 1) if tokens is None else tokens.shape[:2]
     if graph is not None:
         if not isinstance(graph, RelationGraph):

@@ -21,11 +21,11 @@ def override(
 
     Its signature stays, with `keywords` added: Trainer drops the columns that a signature does not name.
     """
-    _self, *own = inspect.signature(getattr(type(module), name)).parameters.values()
-    added = [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY, default=None) for each in keywords]
-    ordered = sorted([*own, *added], key=lambda each: each.kind)
+    _self, *stock = inspect.signature(getattr(type(module), name)).parameters.values()
+    added = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None) for key in keywords]
+    ordered = sorted([*stock, *added], key=lambda parameter: parameter.kind)
     stand_in: Any = partial(_call, module, name, vars(module).get(name), function)
-    stand_in.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in ordered])
+    stand_in.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in ordered])
     vars(module).update({name: stand_in, REPLICATE: partial(_replicate, module)})
 
 
@@ -50,6 +50,6 @@ def _rebound(value: Any, module: nn.Module, replica: nn.Module) -> Any:
         return replica
     if not isinstance(value, partial):
         return value
-    rebound = partial(value.func, *(_rebound(each, module, replica) for each in value.args), **value.keywords)
+    rebound = partial(value.func, *(_rebound(arg, module, replica) for arg in value.args), **value.keywords)
     vars(rebound).update(vars(value))
     return rebound

@@ -97,15 +97,15 @@ def _embed_each_segment(embeddings: nn.Module, forward: Callable[..., Tensor], *
     if (current := _current.get()) is None:
         return forward(**inputs)
     segments, attention_mask, _ = current
-    given = {name: each for name, each in inputs.items() if each is not None}
+    given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
     batch = max(map(len, given.values()))
-    given = {name: each.expand(batch, *each.shape[1:]) for name, each in given.items()}
+    given = {name: tensor.expand(batch, *tensor.shape[1:]) for name, tensor in given.items()}
     runs = segments if attention_mask is None else 2 * segments.long() + attention_mask.bool()
     items = []
     for item, run in enumerate(runs.expand(batch, -1)):
         bounds = itertools.accumulate(run.unique_consecutive(return_counts=True)[1].tolist(), initial=0)
         parts = [
-            forward(**{name: each[item, None, start:stop] for name, each in given.items()})
+            forward(**{name: tensor[item, None, start:stop] for name, tensor in given.items()})
             for start, stop in itertools.pairwise(bounds)
         ]
         items.append(torch.cat(parts, dim=1))

@@ -14,10 +14,10 @@ def members(first: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
 def pool(vectors: Tensor, weights: Tensor, first: Tensor, last: Tensor) -> Tensor:
     """Each range's mean of `vectors` [n, width] under positive `weights` [n]. No range is laid out."""
     owner, word = members(first, last)
-    own, sizes = weights.index_select(0, word), last - first + 1
-    totals = own.new_zeros(len(first)).index_add(0, owner, own)
+    shares, sizes = weights.index_select(0, word), last - first + 1
+    totals = shares.new_zeros(len(first)).index_add(0, owner, shares)
     sums = nn.functional.embedding_bag(
-        word, vectors, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=own
+        word, vectors, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=shares
     )
     return sums / totals[:, None]
 

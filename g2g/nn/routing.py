@@ -27,19 +27,19 @@ def route(model: PreTrainedModel) -> None:
     for module in model.modules():
         if not isinstance(module, PreTrainedModel):
             continue
-        _self, *own = inspect.signature(type(module).forward).parameters.values()
-        positional = tuple(each.name for each in own if each.kind is each.POSITIONAL_OR_KEYWORD)
+        _self, *parameters = inspect.signature(type(module).forward).parameters.values()
+        positional = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
         override(module, "forward", partial(_forward, positional, announces), _KEYWORDS)
         if hasattr(type(module), "generate"):
             override(module, "generate", generation.generate)
 
 
 def switch_attention(model: PreTrainedModel, implementation: str) -> None:
-    shared, own = model.config, copy.deepcopy(model.config)  # Other models may have been made from it.
-    own._attn_implementation = implementation
+    shared, private = model.config, copy.deepcopy(model.config)  # Other models may have been made from it.
+    private._attn_implementation = implementation
     for module in model.modules():
         if getattr(module, "config", None) is shared:
-            vars(module)["config"] = own
+            vars(module)["config"] = private
 
 
 def _forward(

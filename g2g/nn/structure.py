@@ -94,6 +94,6 @@ def crop(graph: RelationGraph, queries: range, keys: range, copies: int = 1) -> 
     is_kept = (row >= queries.start) & (row < queries.stop) & (col >= keys.start) & (col < keys.stop)
     items = item[is_kept] * copies + torch.arange(copies, device=item.device)[:, None]  # [copies, E]
     row, order = (items * len(queries) + row[is_kept] - queries.start).flatten().sort(stable=True)
-    col, label = (each[is_kept].repeat(copies)[order] for each in (col - keys.start, label))
+    col, label = (column[is_kept].repeat(copies)[order] for column in (col - keys.start, label))
     shape = (graph.shape[0] * copies, len(queries), len(keys))
     return RelationGraph(from_sorted_edges(row, col, label, shape), graph._label_sets)

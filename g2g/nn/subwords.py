@@ -115,7 +115,7 @@ def _starts(counts: np.ndarray) -> np.ndarray:
 def concatenate(parts: Sequence[Pieces]) -> Pieces:
     lengths, words, segments = np.array([(len(s), len(s.first), s.segment[-1] + 1) for s in parts]).T
     ids, word, segment, first = (
-        np.concatenate([getattr(each, name) for each in parts])
+        np.concatenate([getattr(part, name) for part in parts])
         for name in ("ids", "word", "segment", "first")
     )
     word = np.where(word == _SPECIAL, _SPECIAL, word + _starts(words).repeat(lengths))
@@ -147,7 +147,7 @@ class Row:
 
 
 def pack(items: Sequence[Pieces], device: torch.device) -> Row:
-    lengths, words = np.array([(len(each), len(each.first)) for each in items]).T
+    lengths, words = np.array([(len(item), len(item.first)) for item in items]).T
     whole, numbers = concatenate(items), np.arange(len(items))
     padding = np.arange(-len(whole) % _ROW_MULTIPLE)  # Each is a segment of its own.
     segment = np.append(whole.segment, whole.segment[-1] + 1 + padding)

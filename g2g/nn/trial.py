@@ -42,7 +42,7 @@ def _ordinary_ids(model: PreTrainedModel) -> Tensor:
     """[2, _LENGTH], with no special token if the vocabulary allows."""
     special = [value for name, value in vars(model.config).items() if name.endswith("_token_id")]
     vocabulary = range(min(getattr(model.config, "vocab_size", None) or 1, 1000))
-    ordinary = torch.tensor([each for each in reversed(vocabulary) if each not in special] or [0])
+    ordinary = torch.tensor([token for token in reversed(vocabulary) if token not in special] or [0])
     return ordinary[torch.arange(2 * _LENGTH) % len(ordinary)].view(2, _LENGTH)
 
 
@@ -137,7 +137,7 @@ class _Witness:
             return
         expected = self.results.pop(0).reshape(result.shape)
         compared = self.compared.to(result.device)
-        ours, stock = (each.flatten(0, 1)[compared].flatten(1).float() for each in (result, expected))
+        ours, stock = (side.flatten(0, 1)[compared].flatten(1).float() for side in (result, expected))
         sizes = stock.norm(dim=1)
         allowed = self.tolerance * sizes.maximum(sizes.median())  # for each token
         if sizes.isfinite().all() and not ((ours - stock).norm(dim=1) <= allowed).all():
@@ -190,8 +190,10 @@ def _run(model: nn.Module, **inputs: Any) -> None:
         return
     # Zeros show the layers' shapes as well. All share one block, whose pages take no memory until written.
     absent = {
-        name: each for name, each in (*model.named_parameters(), *model.named_buffers()) if each.is_meta
+        name: weight for name, weight in (*model.named_parameters(), *model.named_buffers()) if weight.is_meta
     }
-    block = torch.from_numpy(np.zeros(max(each.nbytes for each in absent.values()), np.uint8))
-    zeros = {name: block[: each.nbytes].view(each.dtype).view(each.shape) for name, each in absent.items()}
+    block = torch.from_numpy(np.zeros(max(weight.nbytes for weight in absent.values()), np.uint8))
+    zeros = {
+        name: block[: weight.nbytes].view(weight.dtype).view(weight.shape) for name, weight in absent.items()
+    }
     torch.func.functional_call(model, zeros, kwargs=inputs)

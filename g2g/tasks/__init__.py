@@ -39,10 +39,8 @@ def guess(path: str) -> Task:
     file = files.first_file(path, {suffix for task in every() for suffix in task.layouts})
     if file is None:  # raw text, or a pipe, which can be read only once
         return every()[0]
-    suffix, opening = (
-        files.suffix_of(file),
-        "".join(itertools.islice(files.lines(str(file)), _LINES_TO_GUESS_BY)),
-    )
+    suffix = files.suffix_of(file)
+    opening = "".join(itertools.islice(files.lines(str(file)), _LINES_TO_GUESS_BY))
     readers = [task for task in every() if suffix in task.layouts]
     return next((task for task in reversed(readers) if task.recognises(suffix, opening)), readers[0])
 

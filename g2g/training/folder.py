@@ -71,7 +71,7 @@ class RunFolder:
 
     def last_checkpoint(self) -> str | None:
         """A run may have been killed while it wrote one."""
-        whole = [each for each in _checkpoints_in(self.checkpoints) if (each / "whole").exists()]
+        whole = [path for path in _checkpoints_in(self.checkpoints) if (path / "whole").exists()]
         return str(whole[-1]) if whole else None
 
     def begin(self) -> None:
@@ -123,8 +123,8 @@ def _read_record(path: Path) -> dict[str, Any]:
 
 def _checkpoints_in(folder: Path) -> list[Path]:
     """Oldest first. A copy that the user has made, such as checkpoint-500-good, is not among them."""
-    own = [each for each in folder.glob("checkpoint-*") if re.fullmatch("checkpoint-[0-9]+", each.name)]
-    return sorted(own, key=lambda each: int(each.name.removeprefix("checkpoint-")))
+    numbered = [path for path in folder.glob("checkpoint-*") if re.fullmatch("checkpoint-[0-9]+", path.name)]
+    return sorted(numbered, key=lambda path: int(path.name.removeprefix("checkpoint-")))
 
 
 class Checkpoints(TrainerCallback):

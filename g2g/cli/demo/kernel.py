@@ -32,11 +32,11 @@ def _inputs(graph: RelationGraph) -> dict[str, torch.Tensor]:
 def _show_agreement(console: Console, graph: RelationGraph) -> bool:
     agreements = accuracy.compare(relation_attention, {**_inputs(graph), "relations": graph})
     table = Table("", "largest error", "allowed", "", box=None)
-    for name, each in agreements.items():
+    for name, found in agreements.items():
         what = "output" if name == "out" else f"gradient of {name}"
-        table.add_row(what, f"{each.error:.1e}", f"{each.allowed:.1e}", "ok" if each.holds else "WRONG")
+        table.add_row(what, f"{found.error:.1e}", f"{found.allowed:.1e}", "ok" if found.holds else "WRONG")
     console.print(f"\nAgainst the float64 formula, {graph.shape[1]} words:\n", table)
-    return all(each.holds for each in agreements.values())
+    return all(found.holds for found in agreements.values())
 
 
 def _show_costs(console: Console, graph: RelationGraph) -> None:

@@ -45,7 +45,7 @@ def _remixes(count: int, seed: int) -> Document:
             kept = [n for n in range(1, len(sentence.words) + 1) if n in heads or rng.random() < 0.8]
             numbers = {old: len(words) + new for new, old in enumerate(kept, 1)}
             for word in (sentence.words[n - 1] for n in kept):
-                form = rng.choice([each.form for each in sample.WORDS if each.deprel == word.deprel])
+                form = rng.choice([other.form for other in sample.WORDS if other.deprel == word.deprel])
                 deprel = "parataxis" if root and not word.head else word.deprel
                 words.append(Word(form, head=numbers.get(word.head or 0, root), deprel=deprel))
                 root = root or (0 if word.head else len(words))
