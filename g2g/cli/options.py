@@ -76,6 +76,11 @@ def _prediction_options() -> ByTask:
     return {task.name: task.prediction_options for task in tasks.every()}
 
 
+def typed_for_model(arguments: argparse.Namespace) -> list[str]:
+    """The flags that were typed and that only a model reads."""
+    return [spelled(name) for name in typed(arguments, _prediction_options())]
+
+
 def check_environment() -> None:
     """The kernels' own error for a wrong variable would look like a fault of ours."""
     from g2g_kernels import cpu

@@ -1,6 +1,7 @@
 """`g2g show`."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 from g2g import tasks
@@ -24,7 +25,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.model:
         model, options = shared.open_model(arguments)
         task, documents = tasks.get(model.task), shared.predictions(model, options, arguments)
+        if arguments.task not in (None, task.name):
+            warnings.warn(f"--task has no effect with --model, which is a {task.name} model", stacklevel=1)
     else:
+        for name in shared.typed_for_model(arguments):
+            warnings.warn(f"{name} has no effect without --model", stacklevel=1)
         task = tasks.get(arguments.task) if arguments.task else tasks.guess(arguments.file)
         documents = shared.read_input(task.layouts, arguments)
     with files.replacing(arguments.output) as file:

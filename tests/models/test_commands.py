@@ -48,6 +48,13 @@ def test_raw_text_is_named_after_its_file(task, suffix, tmp_path):
     assert re.search("(?s)emma.*persuasion", out.read_text()) and len(list(g2g.read(task, out))) == 2
 
 
+def test_show_names_a_flag_that_has_no_effect(parser_folder, treebank, capsys):
+    assert main(["show", treebank, "--passes", "2"]) == 0
+    assert "--passes has no effect without --model" in capsys.readouterr().err
+    assert main(["show", treebank, "--model", parser_folder, "--task", "srl"]) == 0
+    assert "--task has no effect with --model" in capsys.readouterr().err
+
+
 def test_json_that_is_nested_too_deeply_is_one_line(tmp_path, capsys):
     (path := tmp_path / "a.jsonl").write_text('{"tokens": ' + "[" * 200_000 + "]" * 200_000 + "}")
     assert "a.jsonl:1: this JSON is nested too deeply" in mistake(["evaluate", "graph", path, path], capsys)
