@@ -30,7 +30,10 @@ def _load_with_relations(folder: str, architecture: str) -> PreTrainedModel:
 
     def build(self: PreTrainedModel, config: Any) -> None:  # The tables must exist when the weights arrive.
         stock.__init__(self, config)
-        add_relations(self, **config.g2g_relations)
+        try:
+            add_relations(self, **config.g2g_relations)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{folder}: its g2g_relations cannot be applied: {error}") from error
         self._keep_in_fp32_modules_strict = {*(self._keep_in_fp32_modules_strict or ()), "relation_tables"}
 
     with_tables = type(architecture, (stock,), {"__init__": build, "__module__": stock.__module__})

@@ -1,12 +1,14 @@
 """The version of saved model folders, and the rule that a folder opens whole or not at all."""
 
+import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from types import NoneType, UnionType
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 from safetensors import SafetensorError
-from transformers import PreTrainedModel
+from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedModel
 from transformers.utils import cached_file
 
 from g2g.errors import InputError
@@ -15,12 +17,13 @@ Model = TypeVar("Model", bound=PreTrainedModel)
 FORMAT_VERSION = 2  # It adds the entity stage of coreference. Folders of version 1 open as they are.
 
 
-def read_config(folder: str, expected_type: str | None = None) -> dict[str, Any]:
-    path = Path(folder) / "config.json"
+def read_config(folder: str, expected_type: str | None = None, subfolder: str = "") -> dict[str, Any]:
+    path = Path(folder, subfolder, "config.json")
     if Path(folder).exists() and not path.is_file():
-        raise FileNotFoundError(f"{folder}: expected a model folder, but it has no config.json")
+        name = folder_name(folder, subfolder)
+        raise FileNotFoundError(f"{name}: expected a model folder, but it has no config.json")
     try:
-        config = json.loads(Path(str(cached_file(folder, path.name))).read_text(encoding="utf-8"))
+        config = json.loads(Path(str(cached_file(folder, path.name, subfolder=subfolder))).read_text("utf-8"))
     except OSError as error:
         raise FileNotFoundError(f"{folder}: no such folder, and not found on the hub") from error
     except json.JSONDecodeError as error:
@@ -44,6 +47,32 @@ def read_config(folder: str, expected_type: str | None = None) -> dict[str, Any]
     return config
 
 
+def check_settings(config_class: type[PreTrainedConfig], folder: str, subfolder: str = "") -> None:
+    """Of a task model: each has its field's type, and this `transformers` knows the encoder."""
+    saved, path = read_config(folder, subfolder=subfolder), Path(folder, subfolder, "config.json")
+    for field in dataclasses.fields(config_class):
+        if field.name in saved and not hasattr(PreTrainedConfig, field.name):
+            value = saved[field.name]
+            if not _has_type(value, field.type) or (field.name == "passes" and value < 1):
+                raise InputError(f"{path}: this file is damaged: its {field.name} is {value!r:.60}")
+    if (family := str(saved["transformer"].get("model_type"))) not in CONFIG_MAPPING:
+        raise InputError(f"{path}: the installed transformers has no model of the encoder's type, {family!r}")
+
+
+def _has_type(value: Any, kind: Any) -> bool:
+    """For a value from JSON, where a whole number may stand for a float."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return any(_has_type(value, part) for part in parts)
+    if origin is list:
+        return isinstance(value, list) and all(_has_type(item, parts[0]) for item in value)
+    if origin is dict:
+        return isinstance(value, dict) and all(_has_type(item, parts[1]) for item in value.values())
+    if kind is float:
+        return type(value) in (int, float)
+    return kind not in (bool, int, str, NoneType) or type(value) is kind
+
+
 def load_whole(model_class: type[Model], folder: str, **options: Any) -> Model:
     options |= {"use_safetensors": True, "output_loading_info": True, "ignore_mismatched_sizes": True}
     name = folder_name(folder, options.get("subfolder", ""))
@@ -53,7 +82,8 @@ def load_whole(model_class: type[Model], folder: str, **options: Any) -> Model:
         raise InputError(f"{name}: its weights are damaged: {error}") from error
     for kind in ("missing", "unexpected", "mismatched"):
         if names := sorted(report[f"{kind}_keys"]):
-            raise InputError(f"{name}: {len(names)} weights are {kind}, such as {names[0]}")
+            first = names[0][0] if kind == "mismatched" else names[0]  # Those come with their two shapes.
+            raise InputError(f"{name}: {len(names)} weights are {kind}, such as {first}")
     check_finite(model, name)
     return model
 

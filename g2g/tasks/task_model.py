@@ -200,6 +200,7 @@ class TaskModel(PreTrainedModel):
 
     @classmethod
     def open(cls, folder: str, subfolder: str = "") -> Self:
+        saving.check_settings(cls.config_class, folder, subfolder)
         model = saving.load_whole(cls, folder, subfolder=subfolder)
         transformer, digest = model.encoder.transformer, model.config.tokenizer_digest
         model.tokenizer = vocabulary.open_saved_tokenizer(transformer, digest, folder, subfolder)

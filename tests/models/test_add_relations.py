@@ -147,6 +147,7 @@ def test_a_bfloat16_model_keeps_float32_tables_through_saving(tmp_path):
         ({"g2g_relations": {"num_relations": 5, "terms": ["key", "bias"]}}, "weights are missing"),
         ({"g2g_relations": {"num_relations": 5, "terms": []}}, "weights are unexpected"),
         ({"g2g_relations": {"num_relations": 6, "terms": ["key"]}}, "weights are mismatched"),
+        ({"g2g_relations": {"labels": 5}}, "g2g_relations cannot be applied"),
     ],
 )
 def test_a_folder_opens_whole_or_not_at_all(change, message, tmp_path):

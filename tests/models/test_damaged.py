@@ -57,6 +57,11 @@ DAMAGE = TOKENIZER_DAMAGE | {
     "model.safetensors": lambda folder: (folder / "model.safetensors").unlink(),
     "g2g_format_version, got '1'": lambda folder: configure(folder, g2g_format_version="1"),
     "its transformer is None": lambda folder: configure(folder, transformer=None),
+    "its roles is 3": lambda folder: configure(folder, roles=3),
+    "its passes is '2'": lambda folder: configure(folder, passes="2"),
+    "its passes is 0": lambda folder: configure(folder, passes=0),
+    "the encoder's type, 'later'": lambda folder: configure(folder, transformer={"model_type": "later"}),
+    "start: expected a model folder": lambda folder: shutil.rmtree(folder / "start"),
     "not saved by g2g": lambda folder: (folder / "config.json").write_text("[]"),
 }
 
