@@ -57,8 +57,10 @@ def add_relations(
 
     options = {"per_head": per_head, "tie_key_query": tie_key_query, "norm_key": norm_key}
     for layer, heads in layers.items():
-        tables, weight = RelationTables(num_relations, heads, terms, **options), next(layer.parameters())
-        layer.relation_tables = tables.to(weight.device, torch.promote_types(weight.dtype, torch.float32))
+        weight = next(layer.parameters())
+        with weight.device:  # While a model is being opened the default is "meta", yet a weight may be real.
+            tables = RelationTables(num_relations, heads, terms, **options)
+        layer.relation_tables = tables.to(torch.promote_types(weight.dtype, torch.float32))
     routing.route(model)
     model.config.attn_implementation = _OPEN_WITH_LOAD
     model.config.g2g_format_version = saving.FORMAT_VERSION

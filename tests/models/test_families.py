@@ -26,6 +26,7 @@ ACCEPTED = {
     "LayoutLMModel": "it makes its own mask",
     "DogeModel": "it computes with the mask",
     "DeepseekV3Model": "its values are not as wide as its keys",
+    "DiffLlamaModel": "some of its weights are never on the meta device",
     "EsmModel": "its configuration has room for another",
 }
 REFUSED = {
