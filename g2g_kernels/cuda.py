@@ -1,6 +1,7 @@
 """The `cuda` back end: Triton's fused pass, with the edges in the CUDA kernels of csrc/cuda."""
 
 import functools
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from g2g_kernels.call import Call, Gradients
 from g2g_kernels.cuda_edges import CudaEdges
 
 _REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir ."
+_NOTE = Path(__file__).with_name("_cuda_missing.txt")  # setup.py writes it
 
 
 def describe() -> str:
@@ -38,7 +40,10 @@ def _edge_half() -> CudaEdges:
 def _why_not_built() -> str | None:
     if (error := native.import_error("_cuda")) is None:
         return None
-    state = "not built" if isinstance(error, ModuleNotFoundError) else f"its module did not load ({error})"
+    if not isinstance(error, ModuleNotFoundError):
+        state = f"its module did not load ({error})"
+    else:
+        state = f"not built ({_NOTE.read_text(encoding='utf-8')})" if _NOTE.exists() else "not built"
     return f"{state}: put nvcc 12 or newer on PATH, then run `{_REINSTALL}` in the source folder"
 
 

@@ -60,7 +60,7 @@ def test_without_nvcc_the_other_modules_are_still_built(tmp_path):
     options = (f"-DPython_EXECUTABLE={sys.executable}", f"-DG2G_OUTPUT_DIR={tmp_path}")
     code, output = run(CMAKE, "-S", ROOT, "-B", tmp_path, *options, CUDACXX=str(tmp_path / "absent"))
     assert code == 0, output
-    assert "leaving out the CUDA back end" in output
+    assert "leaving out the CUDA back end" in " ".join(output.split())
     targets = run(CMAKE, "--build", tmp_path, "--target", "help")[1]
     assert "_cpu" in targets
     assert "_cuda" not in targets
