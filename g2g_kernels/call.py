@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from g2g_kernels.layout import Layout
+from g2g_kernels.layout import UNCHECKED, Layout
 
 
 class Tables(NamedTuple):
@@ -29,12 +29,13 @@ class Call:
     tables: Tables
     graph: Layout | None  # None if it has no edge; an edge list if there is a gate
     mask: Tensor | None  # bool or float [1 or B, 1 or H, 1 or Nq, 1 or Nk]
-    segments: Tensor | None  # int64 [1 or B, N], not decreasing
+    segments: Tensor | None  # int32 [1 or B, N, 2], contiguous: the bounds of segments.py
     window: int | None  # less than N
     is_causal: bool
     scale: float
     dropout_p: float
     seed: Tensor | None  # see dropout.py; None if dropout_p is 0
+    segment_span: int = UNCHECKED  # see segments.py
 
     @property
     def is_local(self) -> bool:
@@ -45,16 +46,14 @@ class Call:
 
         Nearness is symmetric, so these are a key's queries as well as a query's keys. None: all are near.
         """
-        if not self.is_local:
-            return None
+        if self.window is None:
+            return None if self.segments is None else self.segments.permute(2, 0, 1).contiguous()
         length = self.query.shape[2]
-        reach = length if self.window is None else self.window
-        position = torch.arange(length, device=self.query.device)[None]
-        start, stop = (position - reach).clamp(min=0), (position + reach + 1).clamp(max=length)
-        if self.segments is not None:
-            start = start.maximum(torch.searchsorted(self.segments, self.segments))
-            stop = stop.minimum(torch.searchsorted(self.segments, self.segments, right=True))
-        return torch.stack([start, stop]).int()
+        position = torch.arange(length, dtype=torch.int32, device=self.query.device)[None]
+        start, stop = (0, length) if self.segments is None else self.segments.unbind(2)
+        return torch.stack(
+            [(position - self.window).clamp(min=start), (position + self.window + 1).clamp(max=stop)]
+        )
 
     def live_keys(self) -> Tensor | None:
         """bool [1 or B, 1 or H, 1, 1 or Nk]: keys that the mask shows to some query.
@@ -68,13 +67,18 @@ class Call:
 
 
 class Gradients(NamedTuple):
-    """Shaped like the call's tensors. Those of query, key and value arrive uninitialised, the rest zeroed."""
+    """Shaped like the call's tensors. The mask's arrives zeroed, and the others uninitialised."""
 
     query: Tensor
     key: Tensor
     value: Tensor
     tables: Tables
     mask: Tensor | None  # only ever asked of the torch back end
+
+    def zero_tables(self) -> None:
+        for grad in self.tables:
+            if grad is not None:
+                grad.zero_()
 
 
 class Backend(Protocol):

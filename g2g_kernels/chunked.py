@@ -32,6 +32,7 @@ def forward(call: Call, out: Tensor, stats: Tensor) -> None:
 
 def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gradients) -> None:
     grad_key, grad_value = (x.new_zeros(x.shape, dtype=stats.dtype) for x in (grads.key, grads.value))
+    grads.zero_tables()
     sums = grads._replace(key=grad_key, value=grad_value)
     with torch.autocast(call.query.device.type, enabled=False):
         for chunk in _chunks(call, stats.dtype):
@@ -218,9 +219,9 @@ class _Chunk:
         if seed is None:
             return 1.0, 1.0
         batch, heads = self.query.shape[:2]
-        stream = torch.arange(batch * heads, device=seed.device).view(batch, heads)
-        plain = dropout.keep(seed, stream[:, :, None, None], *self._positions(), p)
-        edges = dropout.keep(seed, stream[self.item], self.row[:, None], self.col[:, None], p)
+        rows, columns = dropout.keys(seed, batch, heads, max(self.rows.stop, self.call.key.shape[2]))
+        plain = ~dropout.drops(rows[:, :, self.rows, None], columns[:, :, None, self.cols], p)
+        edges = ~dropout.drops(rows[self.item, :, self.row], columns[self.item, :, self.col], p)
         factor = self.query.new_full((), dropout.keep_scale(p))
         return plain * factor, edges * factor
 

@@ -60,6 +60,7 @@ def forward(call: Call, out: Tensor, stats: Tensor) -> None:
 
 def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gradients) -> None:
     problem, _owners = _problem(call, _widened(out), stats)
+    grads.zero_tables()
     wide_grad_out, wide_grads = _widened(grad_out), [_widened_buffer(grad) for grad in grads[:3]]
     gradients = native.load("_cpu").Gradients(_views([wide_grad_out, *wide_grads, *grads.tables]))
     kernel().backward(problem, gradients, torch.get_num_threads())

@@ -6,7 +6,7 @@ with absent tables left out:
 
     folded[e] = q[i] * gate[r] + rel_query[r]
     score[e]  = scale * (folded[e] . k[j] + q[i] . (rel_key[r] - rel_key[0]))  + bias[r] + mask[i, j]
-    kept[e]   = dropout.keep_scale(p) if dropout.keep(seed, b * H + h, i, j, p) else 0;  1 without dropout
+    kept[e]   = 0 if dropout.py drops the pair, else dropout.keep_scale(p);  1 without dropout
 
 Label 0's key term is constant along a row, so the fused pass omits it and the edges subtract it. Softmax
 ignores the shift, which therefore has no gradient. Its bias is not shifted: it may be -1e9 or -inf.

@@ -63,8 +63,8 @@ def reference_attention(
     sees_any = visible.any(-1, keepdim=True)
     weight = score.where(visible, -torch.inf).where(sees_any, 0).softmax(-1) * sees_any
     if dropout_p:
-        stream = torch.arange(batch * heads, device=query.device).view(batch, heads, 1, 1)
-        kept = dropout.keep(dropout.draw_seed(query.device), stream, i, j, dropout_p)
+        rows, columns = dropout.keys(dropout.draw_seed(query.device), batch, heads, max(num_queries, len(j)))
+        kept = ~dropout.drops(rows[:, :, i], columns[:, :, None, j], dropout_p)
         weight = weight * kept * dropout.keep_scale(dropout_p)
 
     out = weight @ value

@@ -8,15 +8,15 @@ namespace g2g::G2G_ISA {
 class Dropout {
   std::uint32_t row_seed_ = 0, column_seed_ = 0, threshold_ = 0;
 
-  template <class Word>
-  G2G_INLINE static Word scramble(Word x) {
-    x *= 0x7FEB352Du;
-    return (x ^ x >> 15) * 0x846CA68Bu;
+  G2G_INLINE static std::uint32_t mix(std::uint32_t x) {
+    x = (x ^ x >> 16) * 0x7FEB352Du;
+    x = (x ^ x >> 15) * 0x846CA68Bu;
+    return x ^ x >> 16;
   }
 
-  G2G_INLINE static std::uint32_t mix(std::uint32_t x) {
-    x = scramble(x ^ x >> 16);
-    return x ^ x >> 16;
+  G2G_INLINE static std::uint32_t key(std::uint32_t base, std::uint32_t position) {
+    constexpr std::uint32_t kRun = 32;
+    return (mix(base + kRun + position / kRun) | 1) * (mix(base + position % kRun) | 1);
   }
 
  public:
@@ -27,15 +27,15 @@ class Dropout {
     column_seed_ = mix(*p.seed.at<Index>(0, 0, 0, 1) - offset);
   }
 
-  std::uint32_t row_key(Index i) const { return mix(row_seed_ + i); }
-  std::uint32_t column_key(Index j) const { return mix(column_seed_ + j); }
+  std::uint32_t row_key(Index i) const { return key(row_seed_, i); }
+  std::uint32_t column_key(Index j) const { return key(column_seed_, j); }
 
   G2G_INLINE bool keeps(std::uint32_t row_key, std::uint32_t column_key) const {
-    return scramble(row_key ^ column_key) >> 8 >= threshold_;
+    return (row_key * column_key) >> 8 >= threshold_;
   }
 
   G2G_INLINE Floats apply(Floats weights, Words row_keys, std::uint32_t column_key) const {
-    const Ints draw = (Ints)(scramble(row_keys ^ column_key) >> 8);
+    const Ints draw = (Ints)((row_keys * column_key) >> 8);
     return draw < static_cast<std::int32_t>(threshold_) ? Floats{} : weights;
   }
 };

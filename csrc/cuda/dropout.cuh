@@ -14,26 +14,27 @@ class RowDropout {
       : settings_(settings) {
     if (!settings.seed) return;
     const std::uint32_t offset = stream * 0x9E3779B9u;
-    row_key_ = mix(mix(static_cast<std::uint32_t>(__ldg(settings.seed)) + offset) + row);
+    row_key_ = key(mix(static_cast<std::uint32_t>(__ldg(settings.seed)) + offset), row);
     column_seed_ = mix(static_cast<std::uint32_t>(__ldg(settings.seed + 1)) - offset);
   }
 
   // What a weight is multiplied by.
   __device__ float factor(std::uint32_t column) const {
     if (!settings_.seed) return 1.f;
-    const std::uint32_t draw = scramble(row_key_ ^ mix(column_seed_ + column)) >> 8;
+    const std::uint32_t draw = (row_key_ * key(column_seed_, column)) >> 8;
     return draw >= settings_.threshold ? settings_.keep_scale : 0.f;
   }
 
  private:
-  __device__ static std::uint32_t scramble(std::uint32_t x) {
-    x *= 0x7FEB352Du;
-    return (x ^ x >> 15) * 0x846CA68Bu;
+  __device__ static std::uint32_t mix(std::uint32_t x) {
+    x = (x ^ x >> 16) * 0x7FEB352Du;
+    x = (x ^ x >> 15) * 0x846CA68Bu;
+    return x ^ x >> 16;
   }
 
-  __device__ static std::uint32_t mix(std::uint32_t x) {
-    x = scramble(x ^ x >> 16);
-    return x ^ x >> 16;
+  __device__ static std::uint32_t key(std::uint32_t base, std::uint32_t position) {
+    constexpr std::uint32_t kRun = 32;
+    return (mix(base + kRun + position / kRun) | 1) * (mix(base + position % kRun) | 1);
   }
 
   const Dropout& settings_;

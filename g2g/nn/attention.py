@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from g2g.nn.tables import DEFAULT_TERMS, Heads, RelationTables
-from g2g.ops import RelationGraph
+from g2g.ops import RelationGraph, Segments
 from g2g_kernels.arguments import check_dense
 
 
@@ -48,7 +48,7 @@ class RelationAttention(nn.Module):
         attn_mask: Tensor | None = None,
         is_causal: bool = False,
         window: int | None = None,
-        segments: Tensor | None = None,
+        segments: Segments | Tensor | None = None,
     ) -> Tensor:
         """[B, N, embed_dim] to the same. The keywords are those of `relation_attention`."""
         check_dense("x", x)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from g2g.ops import RelationGraph
+from g2g.ops import RelationGraph, Segments
 from g2g_kernels.layout import from_sorted_edges
 
 
@@ -29,6 +29,9 @@ class Structure:
     has_padding: bool = True
     _near_graphs: dict[int, RelationGraph] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._checked = None if self.segments is None or self.num_cached else Segments(self.segments)
+
     def arguments(self, pattern: Pattern, query: Tensor, key: Tensor) -> dict[str, Any]:
         """Keywords of `relation_attention` for one layer."""
         if self.num_cached or (pattern.is_causal and query.shape[2] != key.shape[2]):
@@ -42,7 +45,7 @@ class Structure:
             "attn_mask": pattern.mask,
             "is_causal": pattern.is_causal,
             "window": window,
-            "segments": self.segments,
+            "segments": self._checked,
         }
 
     def _within(self, reach: int) -> RelationGraph | None:

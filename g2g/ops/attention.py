@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from g2g.ops import checks, registration
+from g2g.ops.segments import Segments
 from g2g_kernels import dropout, label_sets
 from g2g_kernels.arguments import check_labels
 from g2g_kernels.call import Tables
@@ -28,7 +29,7 @@ def relation_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
     window: int | None = None,
-    segments: Tensor | None = None,
+    segments: Segments | Tensor | None = None,
     backend: str = "auto",
 ) -> Tensor:
     """Attention over a labelled graph, with no n x n x d tensor. For the label r of the pair (i, j):
@@ -52,8 +53,9 @@ def relation_attention(
         attn_mask, dropout_p, is_causal, scale, enable_gqa: as in SDPA. The mask and causality may be
             combined, and hide edges too.
         window: j is near i only if |i - j| <= window.
-        segments: integer ids [B, N] that do not decrease; j is near i only within one segment.
-            A pair is visible when it is near or has a label other than 0.
+        segments: `Segments`, or integer ids [B, N] that do not decrease, which are checked on every
+            call. j is near i only within one segment. A pair is visible when it is near or has a label
+            other than 0.
         backend: "auto" takes the fastest that can run the call. "cpu", "triton", "cuda" and "torch"
             raise an error if they cannot.
 
@@ -73,6 +75,8 @@ def relation_attention(
     checks.check_tables(tables, query, value, autocast)
     if attn_mask is not None:
         checks.check_mask(attn_mask, query, key, autocast)
+    if segments is not None and not isinstance(segments, Segments):
+        segments = Segments(segments)
     if window is not None or segments is not None:
         checks.check_locality(window, segments, query, key)
 

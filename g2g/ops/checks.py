@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from g2g.ops import backends
-from g2g_kernels.arguments import check_dense, check_device, check_integers, describe
+from g2g.ops.segments import Segments
+from g2g_kernels.arguments import check_dense, check_device, describe
 from g2g_kernels.call import Tables
 
 TABLE_NAMES = tuple(f"rel_{name}" for name in Tables._fields)
@@ -116,7 +117,7 @@ def check_mask(mask: Tensor, query: Tensor, key: Tensor, autocast: bool) -> None
         raise ValueError(f"attn_mask: expected a shape that broadcasts to {full}, got {list(mask.shape)}")
 
 
-def check_locality(window: int | None, segments: Tensor | None, query: Tensor, key: Tensor) -> None:
+def check_locality(window: int | None, segments: Segments | None, query: Tensor, key: Tensor) -> None:
     batch, length = query.shape[0], query.shape[2]
     if key.shape[2] != length:
         name = "window" if segments is None else "segments"
@@ -127,8 +128,7 @@ def check_locality(window: int | None, segments: Tensor | None, query: Tensor, k
         if window < 0:
             raise ValueError(f"window: expected 0 or more, got {window}")
     if segments is not None:
-        check_integers("segments", segments, {2: "[B, N]"})
-        check_device("segments", segments.device, "query", query.device)
+        check_device("segments", segments._bounds.device, "query", query.device)
         if (segments.shape[0] != batch and segments.shape[0] != 1) or segments.shape[1] != length:
             raise ValueError(f"segments: expected shape [{batch}, {length}], got {list(segments.shape)}")
 

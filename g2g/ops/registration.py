@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from g2g.ops import backends, checks
+from g2g.ops.segments import Segments
 from g2g_kernels.call import Backend, Call, Gradients, Tables
 from g2g_kernels.layout import UNCHECKED, Layout, from_labels
 
@@ -22,15 +23,19 @@ _NUM_TENSORS = 3 + len(_OPTIONAL_TENSORS)
 _NUM_DIFFERENTIABLE = 9  # query, key, value, the tables and the mask
 _ARGUMENTS = (
     f"Tensor query, Tensor key, Tensor value, {', '.join(f'Tensor? {name}' for name in _OPTIONAL_TENSORS)}, "
-    "SymInt num_graphs, SymInt num_edges, SymInt max_label, SymInt? window, bool is_causal, float? scale, "
-    "float dropout_p, str backend, bool mask_needs_grad"
+    "SymInt num_graphs, SymInt num_edges, SymInt max_label, SymInt segment_span, SymInt? window, "
+    "bool is_causal, float? scale, float dropout_p, str backend, bool mask_needs_grad"
 )
 _NO_GRAPH = (*[None] * len(_LAYOUT_TENSORS), 0, 0, 0)
 
-torch.library.define("g2g::relation_attention", f"({_ARGUMENTS}) -> (Tensor, Tensor)")
+# An unchecked label matrix is read by the host, which a CUDA graph cannot replay.
+_TAGS = [torch.Tag.cudagraph_unsafe]
+
+torch.library.define("g2g::relation_attention", f"({_ARGUMENTS}) -> (Tensor, Tensor)", tags=_TAGS)
 torch.library.define(
     "g2g::relation_attention_backward",
     f"(Tensor grad_out, Tensor out, Tensor stats, {_ARGUMENTS}) -> Tensor[]",
+    tags=_TAGS,
 )
 
 
@@ -40,7 +45,7 @@ def attend(
     value: Tensor,
     tables: Tables,
     mask: Tensor | None,
-    segments: Tensor | None,
+    segments: Segments | None,
     seed: Tensor | None,
     layout: Layout | None,
     *options: Any,
@@ -52,7 +57,8 @@ def attend(
         else (*layout.tensors, layout.shape[0], layout.num_edges, layout.max_label)
     )
     mask_needs_grad = mask is not None and mask.requires_grad and torch.is_grad_enabled()
-    args = (query, key, value, *tables, mask, segments, seed, *graph, *options, mask_needs_grad)
+    bounds, span = (None, 0) if segments is None else (segments._bounds, segments._span)
+    args = (query, key, value, *tables, mask, bounds, seed, *graph, span, *options, mask_needs_grad)
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return torch.ops.g2g.relation_attention.default(*args)[0]
     if torch._C._are_functorch_transforms_active():
@@ -148,13 +154,14 @@ def _forward(*args: Any) -> tuple[Tensor, Tensor]:
 def _backward(grad_out: Tensor, out: Tensor, stats: Tensor, *args: Any) -> list[Tensor]:
     backend, call = _prepare(*args)
     query, key, value = (_empty_like_heads(x, x.shape[3]) for x in args[:3])
-    tables = Tables(*(None if table is None else torch.zeros_like(table) for table in call.tables))
+    tables = Tables(*(None if table is None else torch.empty_like(table) for table in call.tables))
     mask = stats.new_zeros(call.mask.shape) if args[-1] and call.mask is not None else None
+    grads = Gradients(query, key, value, tables, mask)
     if out.numel() and call.key.numel():
-        grads = Gradients(query, key, value, tables, mask)
         backend.backward(call, _unit_stride(out), stats.contiguous(), _unit_stride(grad_out), grads)
     else:
         query, key, value = query.zero_(), key.zero_(), value.zero_()
+        grads.zero_tables()
     given = zip((*tables, mask), args[3:_NUM_DIFFERENTIABLE], strict=True)
     return [query, key, value, *(grad.view(x.shape).to(x.dtype) for grad, x in given if grad is not None)]
 
@@ -195,7 +202,8 @@ def _differentiable(args: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
 def _prepare(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Backend, Call]:
     """Makes the checks that need values, and brings the arguments into the one form that back ends take."""
     mask, segments, seed, *graph_tensors = args[5 : _NUM_TENSORS - 3]
-    num_graphs, num_edges, max_label, window, is_causal, scale, dropout_p, name, mask_needs_grad = args[-9:]
+    num_graphs, num_edges, max_label, segment_span, *options = args[_NUM_TENSORS - 3 :]
+    window, is_causal, scale, dropout_p, name, mask_needs_grad = options
     _, _, num_queries, size = query.shape
     name = backends.choose(name, query.device, query.dtype, max(size, value.shape[3]), mask_needs_grad)
 
@@ -222,12 +230,13 @@ def _prepare(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Bac
         tables=Tables(*tables),
         graph=graph if graph.num_edges and has_effect else None,
         mask=None if mask is None else _compact_mask(mask, mask_needs_grad),
-        segments=None if segments is None else _checked_segments(segments),
+        segments=None if segments is None else segments.contiguous(),
         window=window,
         is_causal=is_causal,
         scale=size**-0.5 if scale is None else scale,
         dropout_p=dropout_p,
         seed=seed,
+        segment_span=segment_span,
     )
 
 
@@ -237,19 +246,6 @@ def _compact_mask(mask: Tensor, needs_grad: bool) -> Tensor:
     if not needs_grad:
         shape = [size if stride else min(size, 1) for size, stride in zip(shape, strides, strict=True)]
     return mask.as_strided(shape, strides)
-
-
-def _checked_segments(segments: Tensor) -> Tensor:
-    segments = segments.long().contiguous()
-    falls = segments[:, 1:] < segments[:, :-1]
-    message = "segments: expected ids that do not decrease along a sequence"
-    if segments.is_cuda:  # Reading the answer would make the host wait for the device.
-        torch._assert_async(~falls.any(), message)
-    elif falls.any():
-        item, position = falls.nonzero()[0].tolist()
-        before, after = segments[item, position : position + 2].tolist()
-        raise ValueError(f"{message}, got {after} after {before} at [{item}, {position + 1}]")
-    return segments
 
 
 def _sum_dtype(query: Tensor) -> torch.dtype:

@@ -70,11 +70,20 @@ def add_to_rows(
 @triton.jit
 def _cells(x: Rows, item: tl.tensor, head: tl.tensor, rows: tl.tensor, present: tl.tensor) -> tuple:
     channels = tl.arange(0, x.width)[None, :]
-    starts = x.pointer + (item * x.item_stride + head * x.head_stride) + rows.to(tl.int64) * x.row_stride
+    starts = x.pointer + (item * x.item_stride + head * x.head_stride) + _times(rows, x.row_stride)
     inside = present[:, None]
     if x.size < x.width:
         inside &= channels < x.size
     return starts[:, None] + channels, inside
+
+
+@triton.jit
+def _times(rows: tl.tensor, stride: tl.tensor) -> tl.tensor:
+    """Unsigned words multiply to 64 bits in one instruction, where signed ones took five."""
+    stride += tl.full([], 0, tl.int32)  # A stride of 1 arrives as a constant.
+    if stride.dtype == tl.int32:
+        stride = stride.to(tl.uint32)
+    return rows.to(tl.uint32).to(tl.int64) * stride.to(tl.int64)
 
 
 @triton.jit
@@ -110,6 +119,17 @@ def dot(p: Problem, left: tl.tensor, right: tl.tensor, onto: tl.tensor = None) -
     if _EMULATES_BFLOAT16:
         a, b = a.to(tl.float32), b.to(tl.float32)
     return tl.dot(a, b, onto, input_precision=p.precision)
+
+
+@triton.jit
+def finished(sums: tl.tensor) -> tl.tensor:
+    """Makes a loop wait for its running product before the next step. It costs no instruction.
+
+    Triton leaves a product in flight if nothing but the next step reads it. That step's first operand is then
+    loaded into registers under it, and ptxas answers by waiting after every wgmma of the kernel. This
+    selection is a reader to Triton, and LLVM removes it.
+    """
+    return tl.where(tl.program_id(0) >= 0, sums, 0.0)
 
 
 @triton.jit

@@ -14,6 +14,7 @@ from g2g_kernels.triton_backend.problem import Problem, Table
 from g2g_kernels.triton_backend.sweep import near_range
 
 LOG2_E = tl.constexpr(math.log2(math.e))
+PARTS = tl.constexpr(8)
 _LOWEST = tl.constexpr(-3e38)
 
 
@@ -59,16 +60,16 @@ def look_up(
 
 @triton.jit
 def scores(
-    p: Problem, at: Place, product: tl.tensor, i: tl.tensor, j: tl.tensor, live: tl.tensor, labels: tl.tensor
+    p: Problem, at: Place, product: tl.tensor, i: tl.tensor, j: tl.tensor, labels: tl.tensor
 ) -> tl.tensor:
-    """From the product of folded queries and keys. `sweep.hide` has yet to apply ranges and holes."""
+    """From folded queries times keys. `sweep.hide` has yet to apply ranges, padding and holes."""
     score = product * p.scale if p.natural_units else product
     if p.labels is not None:
         if p.query_scores is not None:
             score += look_up(p.query_scores, at, i, at.num_queries, labels)
         if p.key_scores is not None:
             score += look_up(p.key_scores, at, j, at.num_keys, labels)
-        if p.near is not None:
+        if p.segments is not None or p.window is not None:
             first, last = near_range(p, at, i)
             score = tl.where((labels != 0) | (j >= first) & (j < last), score, -float("inf"))
     elif p.rel_bias is not None:
@@ -76,8 +77,6 @@ def scores(
     if p.mask is not None:
         mask = load_pairs(p.mask, at, i, j, (i < at.num_queries) & (j < at.num_keys))
         score = tl.where(shows(mask), score + addend(mask), -float("inf"))
-    elif p.live is not None:
-        score = tl.where(live, score, -float("inf"))
     return score
 
 
@@ -107,6 +106,12 @@ def softmax_step(p: Problem, score: tl.tensor, top: tl.tensor, total: tl.tensor)
         tl.where(top == new_top, 1.0, exp_below(p, top, shift)),
     )
     return weight, decay, new_top, total * decay + tl.sum(weight, 1)
+
+
+@triton.jit
+def partial_sums(tile: tl.tensor) -> tl.tensor:
+    """[LINES, PARTS] parts of the rows' sums. A thread holds every eighth cell, so it needs no shuffle."""
+    return tl.sum(tl.reshape(tile, [tile.shape[0], tile.shape[1] // PARTS, PARTS]), 1)
 
 
 @triton.jit

@@ -10,6 +10,7 @@ from g2g_kernels import dropout
 from g2g_kernels.triton_backend.blocks import Place
 from g2g_kernels.triton_backend.problem import Problem
 
+_RUN = tl.constexpr(dropout.RUN)
 _GOLDEN = tl.constexpr(dropout.GOLDEN)
 _MIX_1 = tl.constexpr(dropout.MIX_1)
 _MIX_2 = tl.constexpr(dropout.MIX_2)
@@ -26,19 +27,41 @@ def stream_keys(p: Problem, at: Place) -> tuple:
 
 
 @triton.jit
-def keeps(p: Problem, keys: tl.tuple, i: tl.tensor, j: tl.tensor) -> tl.tensor:
+def keeps(p: Problem, bases: tl.tuple, i: tl.tensor, j: tl.tensor) -> tl.tensor:
     """Whether each pair survives. i and j broadcast together."""
-    pair = _mix(keys[0] + i.to(tl.uint32)) ^ _mix(keys[1] + j.to(tl.uint32))
-    return (_scramble(pair) >> 8).to(tl.int32) >= p.dropout.threshold
+    return _key(bases[0], i) * _key(bases[1], j) >= tl.cast(p.dropout.least_kept, tl.uint32)
 
 
 @triton.jit
-def _scramble(x: tl.tensor) -> tl.tensor:
-    x *= _MIX_1
-    return (x ^ x >> 15) * _MIX_2
+def tile_keeps(
+    p: Problem, bases: tl.tuple, lines: tl.tensor, start: tl.tensor, STEP: tl.constexpr, OF_KEYS: tl.constexpr
+) -> tl.tensor:
+    """The same for a tile of a sweep, in such a form that only the runs' factors are left in the loop."""
+    own, base = bases[1 if OF_KEYS else 0], bases[0 if OF_KEYS else 1]
+    start, offset = tl.cast(start, tl.uint32), tl.arange(0, STEP).to(tl.uint32)[None, :]
+    of_run = _factor(base, _RUN + start // _RUN)
+    if STEP > _RUN:
+        tl.static_assert(STEP == 2 * _RUN)
+        of_run = tl.where(offset < _RUN, of_run, _factor(base, _RUN + 1 + start // _RUN))
+    elif STEP < _RUN:
+        offset += start
+    product = _key(own, lines)[:, None] * of_run * _factor(base, offset % _RUN)
+    return product >= tl.cast(p.dropout.least_kept, tl.uint32)
+
+
+@triton.jit
+def _key(base: tl.tensor, position: tl.tensor) -> tl.tensor:
+    position = position.to(tl.uint32)
+    return _factor(base, _RUN + position // _RUN) * _factor(base, position % _RUN)
+
+
+@triton.jit
+def _factor(base: tl.tensor, number: tl.tensor) -> tl.tensor:
+    return _mix(base + number) | 1
 
 
 @triton.jit
 def _mix(x: tl.tensor) -> tl.tensor:
-    x = _scramble(x ^ x >> 16)
+    x = (x ^ x >> 16) * _MIX_1
+    x = (x ^ x >> 15) * _MIX_2
     return x ^ x >> 16

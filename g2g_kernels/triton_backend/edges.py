@@ -41,7 +41,9 @@ def add_gradients(call: Call, weighed: Tensor, grad_out: Tensor, row_mean: Tenso
     partial_sums = table_sums.allocate(grads.tables, parts, heads, num_used)
     of_tables = (upstream, partial_sums, num_used, parts, copies, num_edges)
     launch.start(edge_kernels.sum_tables, call, tile, heads * parts * label_blocks, *shared, *of_tables)
-    table_sums.reduce(partial_sums, grads.tables, 1)
+    entries = max(grad[:, 1 : num_used + 1].numel() for grad in grads.tables if grad is not None)
+    sums = (shared[0], partial_sums, grads.tables, num_used, parts)
+    launch.start(table_sums.finish_gradients, call, tile, tiles.blocks(entries, tile), *sums)
 
 
 def _graph(call: Call) -> Layout:

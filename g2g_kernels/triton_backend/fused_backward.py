@@ -28,8 +28,8 @@ class RowTerms(NamedTuple):
 
     shift: Tensor  # see cells.Normaliser
     log2_total: Tensor
-    plain_value: Tensor  # grad_out . rel_value[0], a part of every grad_weight
-    centre: Tensor  # the mean; without dropout, less plain_value
+    mean: Tensor
+    centre: Tensor  # the mean, less what rel_value[0] adds to the grad_weight of a cell that dropout keeps
     lines: tl.constexpr  # The first sweep fills whole blocks, so the second loads vectors with no mask.
 
 
@@ -60,11 +60,11 @@ def run(
     inputs = (problem.rows(out), stats, problem.rows(grad_out), row_mean)
     outputs = (terms, folded, problem.rows(grads.query), partial_sums, grad_query_scores)
     launch.over_queries(differentiate_queries, call, tile, p, *inputs, *outputs)
-    table_sums.reduce(partial_sums, grads.tables, 0)
 
     inputs_of_keys = (folded or p.query, problem.rows(grad_out), terms)
     outputs_of_keys = (problem.rows(grads.key), problem.rows(grads.value), grad_key_scores)
-    launch.over_keys(differentiate_keys, call, key_tile, p, *inputs_of_keys, *outputs_of_keys)
+    of_tables = (partial_sums, grads.tables, batch * count)
+    launch.over_keys(differentiate_keys, call, key_tile, p, *inputs_of_keys, *outputs_of_keys, *of_tables)
 
 
 @launch.kernel
@@ -103,18 +103,20 @@ def differentiate_queries(
     plain_value = zeros
     if p.rel_value is not None:
         plain_value = tl.sum(upstream.to(tl.float32) * blocks.table_rows(p.rel_value, at, 0), 1)
+        if p.dropout is not None:
+            plain_value *= p.dropout.keep_scale
     if p.labels is not None:
         guess = tl.load(row_mean + slots, present, 0.0)
     else:
         result = blocks.load_rows(out, at.item, at.head, i, sees_any)
         guess = tl.sum(upstream.to(tl.float32) * result.to(tl.float32), 1)
-    centre = _centre(p, guess, plain_value)
+    centre = guess - plain_value
     tl.store(terms.shift + _term_slots(terms, at, i), norm.shift)
     tl.store(terms.log2_total + _term_slots(terms, at, i), norm.log2_total)
-    tl.store(terms.plain_value + _term_slots(terms, at, i), plain_value)
 
     grad_folded = tl.full([LINES, p.query.width], 0, tl.float32)
-    weight_sum, kept_sum, grad_sum = zeros, zeros, zeros
+    no_parts = tl.full([LINES, cells.PARTS], 0, tl.float32)
+    weight_parts, kept_parts, grad_parts = no_parts, no_parts, no_parts
     dominant = tl.full([LINES], -1, tl.int32)  # the key with over half the weight
     keys, holes = sweep.begin(p, at, first, LINES, STEP, False)
     for start in range(keys.start, keys.stop, STEP):
@@ -124,32 +126,25 @@ def differentiate_queries(
         v = blocks.load_rows(p.value, at.item, at.kv_head, j, live)
         labels = cells.labels_of(p, at, i[:, None], j[None, :])
         product = blocks.dot(p, folded, tl.trans(k))
-        score = cells.scores(p, at, product, i[:, None], j[None, :], live[None, :], labels)
+        score = cells.scores(p, at, product, i[:, None], j[None, :], labels)
         score, holes = sweep.hide(p, at, keys, holes, score, i, start, False)
         weight = cells.weights(p, score, norm.shift[:, None], norm.log2_total[:, None])
         grad_weight = blocks.dot(p, upstream, tl.trans(v))
+        keeps = True if p.dropout is None else dropout_mask.tile_keeps(p, hash_keys, i, start, STEP, False)
         kept, grad_score = grad_scores(
-            p,
-            at,
-            hash_keys,
-            i[:, None],
-            j[None, :],
-            labels,
-            weight,
-            grad_weight,
-            plain_value[:, None],
-            centre[:, None],
+            p, at, i[:, None], labels, weight, grad_weight, keeps, guess[:, None], centre[:, None]
         )
-        grad_folded = blocks.dot(p, grad_score, k, grad_folded)
+        grad_folded = blocks.finished(blocks.dot(p, grad_score, k, grad_folded))
         if grad_query_scores is not None:
             cells.sum_by_label(p, grad_query_scores, at, i, num_queries, labels, grad_score)
         if p.labels is None:
-            grad_sum += tl.sum(grad_score, 1)
+            grad_parts += cells.partial_sums(grad_score)
             dominant = _find_dominant(weight, start, dominant)
             if p.by_query is not None:
-                weight_sum += tl.sum(weight, 1)
+                weight_parts += cells.partial_sums(weight)
             if p.dropout is not None:
-                kept_sum += tl.sum(kept, 1)
+                kept_parts += cells.partial_sums(kept)
+    weight_sum, kept_sum, grad_sum = tl.sum(weight_parts, 1), tl.sum(kept_parts, 1), tl.sum(grad_parts, 1)
 
     # The shift gives 0. The compiler cannot tell, and so keeps no addresses in registers through the sweep.
     i = first + (num_labels >> 31) + tl.arange(0, LINES)
@@ -175,7 +170,8 @@ def differentiate_queries(
         )
         grad_folded -= (excess * cells.inverse(total))[:, None] * top_key.to(tl.float32)
 
-    tl.store(terms.centre + _term_slots(terms, at, i), _centre(p, guess + excess, plain_value))
+    tl.store(terms.mean + _term_slots(terms, at, i), guess + excess)
+    tl.store(terms.centre + _term_slots(terms, at, i), guess + excess - plain_value)
 
     grad_folded *= p.scale
     grad_q = grad_folded
@@ -197,6 +193,9 @@ def differentiate_keys(
     grad_key: Rows,
     grad_value: Rows,
     grad_key_scores: tl.tensor,
+    partial_sums: Tables,
+    grad_tables: Tables,
+    num_parts: tl.int32,
     num_queries: tl.int32,
     num_keys: tl.int32,
     num_labels: tl.int32,
@@ -204,6 +203,7 @@ def differentiate_keys(
     STEP: tl.constexpr,
 ) -> None:
     """Tiles are [keys, queries], so that the weights are the left operand of both sums."""
+    table_sums.begin_gradients(p, partial_sums, grad_tables, num_parts, num_labels)
     kv_stream, first = blocks.own_block(num_keys, LINES, False)
     j = first + tl.arange(0, LINES)
     grad_k = tl.full([LINES, p.key.width], 0, tl.float32)
@@ -221,9 +221,7 @@ def differentiate_keys(
             shift = tl.load(terms.shift + slots)[None, :]
             log2_total = tl.load(terms.log2_total + slots)[None, :]
             centre = tl.load(terms.centre + slots)[None, :]
-            plain_value = 0.0
-            if p.rel_value is not None:
-                plain_value = tl.load(terms.plain_value + slots)[None, :]
+            mean = centre if p.rel_value is None else tl.load(terms.mean + slots)[None, :]
             if p.mask is not None and not p.mask.is_per_key:  # It can make queries padding too.
                 present = tl.load(terms.shift + slots) != float("inf")
             folded = blocks.load_rows(folded_query, at.item, at.head, i, present)
@@ -231,15 +229,16 @@ def differentiate_keys(
 
             labels = cells.labels_of(p, at, i[None, :], j[:, None])
             product = blocks.dot(p, k, tl.trans(folded))
-            score = cells.scores(p, at, product, i[None, :], j[:, None], live[:, None], labels)
+            score = cells.scores(p, at, product, i[None, :], j[:, None], labels)
             score, holes = sweep.hide(p, at, queries, holes, score, j, start, True)
             weight = cells.weights(p, score, shift, log2_total)
             grad_weight = blocks.dot(p, v, tl.trans(upstream))
+            keeps = True if p.dropout is None else dropout_mask.tile_keeps(p, hash_keys, j, start, STEP, True)
             kept, grad_score = grad_scores(
-                p, at, hash_keys, i[None, :], j[:, None], labels, weight, grad_weight, plain_value, centre
+                p, at, i[None, :], labels, weight, grad_weight, keeps, mean, centre
             )
-            grad_v = blocks.dot(p, kept, upstream, grad_v)
-            grad_k = blocks.dot(p, grad_score, folded, grad_k)
+            grad_v = blocks.finished(blocks.dot(p, kept, upstream, grad_v))
+            grad_k = blocks.finished(blocks.dot(p, grad_score, folded, grad_k))
             if grad_key_scores is not None:
                 cells.sum_by_label(p, grad_key_scores, at, j, num_keys, labels, grad_score)
 
@@ -254,24 +253,23 @@ def differentiate_keys(
 def grad_scores(
     p: Problem,
     at: Place,
-    hash_keys: tl.tuple,
     i: tl.tensor,
-    j: tl.tensor,
     labels: tl.tensor,
     weight: tl.tensor,
     grad_weight: tl.tensor,
-    plain_value: tl.tensor,
+    keeps: tl.tensor,
+    mean: tl.tensor,
     centre: tl.tensor,
 ) -> tuple:
     """From grad_out . v: the weights that dropout keeps, not yet rescaled, and the scores' gradients."""
     if p.grad_weights is not None:
         grad_weight += cells.look_up(p.grad_weights, at, i, at.num_queries, labels)
-    kept = weight
-    if p.dropout is not None:
-        keeps = dropout_mask.keeps(p, hash_keys, i, j)
+    if p.dropout is None:
+        kept, deviation = weight, grad_weight - centre
+    else:
         kept = tl.where(keeps, weight, 0.0)
-        grad_weight = tl.where(keeps, (grad_weight + plain_value) * p.dropout.keep_scale, 0.0)
-    return kept, weight * (grad_weight - centre)
+        deviation = tl.where(keeps, grad_weight * p.dropout.keep_scale - centre, -mean)
+    return kept, weight * deviation
 
 
 @triton.jit
@@ -285,11 +283,6 @@ def _find_dominant(weight: tl.tensor, start: tl.tensor, so_far: tl.tensor) -> tl
 @triton.jit
 def _term_slots(terms: RowTerms, at: Place, i: tl.tensor) -> tl.tensor:
     return at.stream * ((at.num_queries + terms.lines - 1) // terms.lines) * terms.lines + i
-
-
-@triton.jit
-def _centre(p: Problem, mean: tl.tensor, plain_value: tl.tensor) -> tl.tensor:
-    return mean - plain_value if p.dropout is None else mean
 
 
 @triton.jit

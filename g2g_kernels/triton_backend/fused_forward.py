@@ -34,7 +34,7 @@ def attend(
 
     top = tl.full([LINES], -float("inf"), tl.float32)
     total = tl.full([LINES], 0, tl.float32)
-    kept_total = tl.full([LINES], 0, tl.float32)
+    kept_parts = tl.full([LINES, cells.PARTS], 0, tl.float32)
     result = tl.full([LINES, out.width], 0, tl.float32)
     keys, holes = sweep.begin(p, at, first, LINES, STEP, False)
     for start in range(keys.start, keys.stop, STEP):
@@ -43,18 +43,19 @@ def attend(
         k = blocks.load_rows(p.key, at.item, at.kv_head, j, live)
         labels = cells.labels_of(p, at, i[:, None], j[None, :])
         product = blocks.dot(p, folded, tl.trans(k))
-        score = cells.scores(p, at, product, i[:, None], j[None, :], live[None, :], labels)
+        score = cells.scores(p, at, product, i[:, None], j[None, :], labels)
         score, holes = sweep.hide(p, at, keys, holes, score, i, start, False)
         weight, decay, top, total = cells.softmax_step(p, score, top, total)
         if p.dropout is not None:
-            weight = tl.where(dropout_mask.keeps(p, hash_keys, i[:, None], j[None, :]), weight, 0.0)
-            kept_total = kept_total * decay + tl.sum(weight, 1)
+            weight = tl.where(dropout_mask.tile_keeps(p, hash_keys, i, start, STEP, False), weight, 0.0)
+            kept_parts = kept_parts * decay[:, None] + cells.partial_sums(weight)
         v = blocks.load_rows(p.value, at.item, at.kv_head, j, live)
-        result = blocks.dot(p, weight, v, result * decay[:, None])
+        result = blocks.finished(blocks.dot(p, weight, v, result * decay[:, None]))
 
     factor = cells.inverse(total)
     if p.dropout is not None:
         factor *= p.dropout.keep_scale
+        kept_total = tl.sum(kept_parts, 1)
     else:
         kept_total = total
     if p.rel_value is not None:

@@ -39,6 +39,7 @@ def forward(call: Call, out: Tensor, stats: Tensor) -> None:
 
 
 def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gradients) -> None:
+    grads.zero_tables()
     tables, grad_tables = _used_rows(call, call.tables), _used_rows(call, grads.tables)
     p = _problem(call, tables, grad_out)
     sees_any = stats[..., 1:] != 0  # The other rows are padding, and may hold NaN.
@@ -154,11 +155,11 @@ def weigh(
         k = blocks.load_rows(p.key, at.item, at.kv_head, j, live)
         labels = cells.labels_of(p, at, i[:, None], j[None, :])
         product = blocks.dot(p, q, tl.trans(k))
-        score = cells.scores(p, at, product, i[:, None], j[None, :], live[None, :], labels)
+        score = cells.scores(p, at, product, i[:, None], j[None, :], labels)
         score, holes = sweep.hide(p, at, keys, holes, score, i, start, False)
         weight = cells.weights(p, score, norm.shift[:, None], norm.log2_total[:, None])
         if p.dropout is not None:
-            keeps = dropout_mask.keeps(p, hash_keys, i[:, None], j[None, :])
+            keeps = dropout_mask.tile_keeps(p, hash_keys, i, start, STEP, False)
             weight = tl.where(keeps, weight * p.dropout.keep_scale, 0.0)
         if weight_sums is not None:
             cells.sum_by_label(p, weight_sums, at, i, num_queries, labels, weight)

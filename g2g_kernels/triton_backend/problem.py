@@ -74,7 +74,7 @@ class Adjacency(NamedTuple):
 
 class Dropout(NamedTuple):
     seed: Pointer
-    threshold: int
+    least_kept: int
     keep_scale: float
 
 
@@ -102,7 +102,8 @@ class Problem(NamedTuple):
     grad_weights: Tensor | None  # grad_out . rel_value
     sums_in_order: tl.constexpr
     # Both.
-    near: Vectors | None  # int32 [1 or B, N, 2]: see Call.near_ranges
+    segments: Vectors | None  # int32 [1 or B, N, 2]: see Call.segments
+    window: int | None
     live: Vectors | None  # uint8 [1 or B, 1 or H, Nk]: see Call.live_keys
     mask: Pairs | None  # None if `live` says it all
     dropout: Dropout | None
@@ -115,7 +116,6 @@ class Problem(NamedTuple):
 
 def for_edges(call: Call) -> Problem:
     """All that is needed to score single pairs."""
-    allows_tf32 = call.query.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
     by_query, by_key = _adjacencies(call)
     return Problem(
         query=rows(call.query),
@@ -136,12 +136,13 @@ def for_edges(call: Call) -> Problem:
         key_scores=None,
         grad_weights=None,
         sums_in_order=tl.constexpr(False),
-        near=None,
+        segments=None,
+        window=None,
         live=None,
         mask=_mask(call),
         dropout=_dropout(call),
         is_causal=tl.constexpr(call.is_causal),
-        precision=tl.constexpr("tf32" if allows_tf32 else "ieee"),
+        precision=tl.constexpr(_precision(call)),
         natural_units=tl.constexpr(True),
     )
 
@@ -149,10 +150,11 @@ def for_edges(call: Call) -> Problem:
 def for_tiles(call: Call) -> Problem:
     """The fused pass needs the key ranges too."""
     problem = for_edges(call)
-    near, live = call.near_ranges(), call.live_keys()
+    segments, live = call.segments, call.live_keys()
     adds_mask = call.mask is not None and call.mask.is_floating_point()
     return problem._replace(
-        near=None if near is None else _vectors(call, near.permute(1, 2, 0).contiguous(), near.shape[1], 1),
+        segments=None if segments is None else _vectors(call, segments, len(segments), 1),
+        window=call.window,
         live=None if live is None else _per_key(call, live),
         mask=problem.mask if call.mask is not None and (adds_mask or call.mask.shape[2] > 1) else None,
         natural_units=tl.constexpr(
@@ -186,6 +188,13 @@ def rows(x: Tensor) -> Rows:
 def pairs(x: Tensor) -> Pairs:
     item, head, query, key = (stride * (size > 1) for size, stride in zip(x.shape, x.stride(), strict=True))
     return Pairs(_loadable(x), item, head, query, key, tl.constexpr(False))
+
+
+def _precision(call: Call) -> str:
+    """tf32x3 splits each operand in two, and gets about float32's accuracy from three TF32 products."""
+    if call.query.dtype != torch.float32:
+        return "ieee"
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "tf32x3"
 
 
 def _table(x: Tensor | None, min_width: int = MIN_DOT_SIZE) -> Table | None:
@@ -229,4 +238,4 @@ def _adjacencies(call: Call) -> tuple[Adjacency | None, Adjacency | None]:
 def _dropout(call: Call) -> Dropout | None:
     if call.seed is None:
         return None
-    return Dropout(call.seed, dropout.threshold(call.dropout_p), dropout.keep_scale(call.dropout_p))
+    return Dropout(call.seed, dropout.least_kept(call.dropout_p), dropout.keep_scale(call.dropout_p))

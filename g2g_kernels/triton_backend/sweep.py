@@ -2,8 +2,8 @@
 
 Lines are queries sweeping over keys or, with OF_KEYS, keys sweeping over queries. Tiles are [LINES, STEP].
 
-There is one pipelined loop. Range checks and holes sit behind branches that the whole block takes together,
-so a tile that lies inside every line's range and holds no edge pays two scalar comparisons for them.
+There is one pipelined loop. Ranges, padding and holes sit behind branches that the whole block takes
+together. A tile inside every line's range, with no padding and no edge, pays three scalar comparisons.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,7 @@ _SCAN = tl.constexpr(512)  # keys per step of the search for padding
 class Sweep(NamedTuple):
     start: tl.tensor  # a multiple of STEP
     stop: tl.tensor
-    common_start: tl.tensor  # Positions from here to common_stop are in the range of every line.
+    common_start: tl.tensor  # Positions from here to common_stop are in every line's range, and are live.
     common_stop: tl.tensor
 
 
@@ -51,9 +51,13 @@ def begin(
     common_start, stop = _ranges(p, at, first_line + LINES - 1, OF_KEYS)
     if p.live is not None:
         if OF_KEYS:
-            stop *= tl.max(live_keys(p, at, lines).to(tl.int32))
+            count = tl.sum(live_keys(p, at, lines).to(tl.int32))
+            stop, is_unbroken = tl.where(count > 0, stop, 0), count == LINES
         else:
-            start, stop = _without_padding(p, at, start, stop)
+            start, stop, is_unbroken = _without_padding(p, at, start, stop)
+        if p.mask is None:  # Otherwise the mask hides the padding.
+            common_start = tl.maximum(common_start, start)
+            common_stop = tl.where(is_unbroken, tl.minimum(common_stop, stop), 0)
     start = start // STEP * STEP
     if p.by_query is None:
         holes = Holes(start, start, start, start)  # never read
@@ -75,13 +79,16 @@ def hide(
     start: tl.tensor,
     OF_KEYS: tl.constexpr,
 ) -> tuple:
-    """Sets to -inf the cells outside their line's range or under an edge. Returns the next `Holes` too."""
+    """Sets to -inf the cells out of range, of padding or under an edge. Returns the next `Holes` too."""
     STEP: tl.constexpr = score.shape[1]
     whole = score
     if (start < sweep.common_start) | (start + STEP > sweep.common_stop):
         first, last = _ranges(p, at, lines, OF_KEYS)
         others = start + tl.arange(0, STEP)[None, :]
-        score = tl.where((others >= first[:, None]) & (others < last[:, None]), score, -float("inf"))
+        visible = (others >= first[:, None]) & (others < last[:, None])
+        if p.live is not None and p.mask is None:
+            visible &= live_keys(p, at, lines[:, None] if OF_KEYS else others)
+        score = tl.where(visible, score, -float("inf"))
     if p.by_query is not None and holes.soonest < start + STEP:
         score, holes = _punch(p.by_key if OF_KEYS else p.by_query, holes, score, start)
     # Triton keeps a row in one warp only if it sees one tl.dot feed the next, and it does not look through
@@ -100,14 +107,22 @@ def live_keys(p: Problem, at: Place, j: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def near_range(p: Problem, at: Place, lines: tl.tensor) -> tuple:
-    bounds = own_vector(p.near, at, 2 * at.num_queries) + 2 * tl.minimum(lines, at.num_queries - 1)
-    return tl.load(bounds), tl.load(bounds + 1)
+    """As `Call.near_ranges`. Lines past the end get the last one's."""
+    lines = tl.minimum(lines, at.num_queries - 1)
+    if p.segments is not None:
+        bounds = own_vector(p.segments, at, 2 * at.num_queries) + 2 * lines
+        first, last = tl.load(bounds), tl.load(bounds + 1)
+    else:
+        first, last = 0, at.num_queries
+    if p.window is not None:
+        first, last = tl.maximum(first, lines - p.window), tl.minimum(last, lines + p.window + 1)
+    return first, last
 
 
 @triton.jit
 def _ranges(p: Problem, at: Place, lines: tl.tensor, OF_KEYS: tl.constexpr) -> tuple:
     """Each line sees nothing outside [first, last). Neither bound falls from one line to the next."""
-    if p.near is not None and p.labels is None:  # A label matrix has edges in every tile.
+    if p.labels is None and (p.segments is not None or p.window is not None):  # A matrix has edges anywhere.
         first, last = near_range(p, at, lines)
     else:
         first = tl.full(lines.shape, 0, tl.int32)
@@ -122,14 +137,17 @@ def _ranges(p: Problem, at: Place, lines: tl.tensor, OF_KEYS: tl.constexpr) -> t
 
 @triton.jit
 def _without_padding(p: Problem, at: Place, start: tl.tensor, stop: tl.tensor) -> tuple:
-    """Narrows a range of keys to its first and last live one."""
+    """Narrows a range of keys to its first and last live one, and says whether all between are live."""
+    counts = tl.full([_SCAN], 0, tl.int32)
     firsts, lasts = tl.full([_SCAN], _NEVER, tl.int32), tl.full([_SCAN], 0, tl.int32)
     for scanned in range(start, stop, _SCAN):
         j = scanned + tl.arange(0, _SCAN)
         live = live_keys(p, at, j) & (j < stop)
         firsts, lasts = tl.where(live, tl.minimum(firsts, j), firsts), tl.where(live, j + 1, lasts)
+        counts += live.to(tl.int32)
     last = tl.max(lasts)
-    return tl.minimum(tl.min(firsts), last), last
+    first = tl.minimum(tl.min(firsts), last)
+    return first, last, tl.sum(counts) == last - first
 
 
 @triton.jit

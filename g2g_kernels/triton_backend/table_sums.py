@@ -1,11 +1,15 @@
 """Table gradients without atomics: programs store partial sums, which are then added in a fixed order."""
 
-import torch
 import triton
 import triton.language as tl
 
 from g2g_kernels.call import Tables
-from g2g_kernels.triton_backend.problem import Table
+from g2g_kernels.triton_backend import launch
+from g2g_kernels.triton_backend.problem import Problem, Table
+
+# The tile for adding up label 0's many partial sums: a sector of memory wide, so that programs share them.
+_SECTOR, _DEPTH = tl.constexpr(8), tl.constexpr(256)
+_ZEROS = tl.constexpr(1024)  # stored at a time
 
 
 def allocate(grads: Tables, parts: int, heads: int, labels: int) -> Tables:
@@ -13,15 +17,87 @@ def allocate(grads: Tables, parts: int, heads: int, labels: int) -> Tables:
     return Tables(*(None if x is None else x.new_empty((heads, parts, labels, x.shape[2])) for x in grads))
 
 
-def reduce(partial_sums: Tables, grads: Tables, first_label: int) -> None:
-    for partial, grad in zip(partial_sums, grads, strict=True):
-        if partial is not None and grad is not None:
-            own_rows = grad[:, None, first_label : first_label + partial.shape[2]]
-            torch.sum(partial, 1 if grad.shape[0] > 1 else (0, 1), keepdim=True, out=own_rows)
-
-
 @triton.jit
 def store(partial: tl.tensor, like: Table, slots: tl.tensor, present: tl.tensor, block: tl.tensor) -> None:
     """`slots` count rows of the flattened [H, parts, labels], and broadcast against the block."""
     channels = tl.arange(0, like.width)[None, :]
     tl.store(partial + slots * like.size + channels, block, (channels < like.size) & present)
+
+
+@triton.jit
+def begin_gradients(
+    p: Problem, partial_sums: Tables, grads: Tables, num_parts: tl.tensor, num_labels: tl.tensor
+) -> None:
+    """Fills row 0 of each gradient and zeroes the rest. Another kernel does it, to save a launch."""
+    for n in tl.static_range(len(grads)):
+        if grads[n] is not None:
+            like = _tables(p)[n]
+            _add_up(
+                p, like, partial_sums[n], grads[n], n * _SECTOR, num_parts, 0, 1, num_labels, _SECTOR, _DEPTH
+            )
+            per_head = num_labels.to(tl.int64) * like.size
+            total = per_head * (p.heads if like.is_per_head else 1)
+            for start in range(
+                tl.program_id(0).to(tl.int64) * _ZEROS, total, tl.num_programs(0).to(tl.int64) * _ZEROS
+            ):
+                cell = start + tl.arange(0, _ZEROS)
+                tl.store(grads[n] + cell, 0.0, (cell < total) & (cell % per_head >= like.size))
+
+
+@launch.kernel
+def finish_gradients(
+    p: Problem,
+    partial_sums: Tables,
+    grads: Tables,
+    num_used: tl.int32,
+    num_parts: tl.int32,
+    num_queries: tl.int32,
+    num_keys: tl.int32,
+    num_labels: tl.int32,
+    LINES: tl.constexpr,
+    STEP: tl.constexpr,
+) -> None:
+    """Fills rows 1 to num_used. Lines are the gradients' entries."""
+    for n in tl.static_range(len(grads)):
+        if grads[n] is not None:
+            like = _tables(p)[n]
+            _add_up(p, like, partial_sums[n], grads[n], 0, num_parts, 1, num_used, num_labels, LINES, STEP)
+
+
+@triton.jit
+def _tables(p: Problem) -> tuple:
+    return p.rel_key, p.rel_query, p.rel_value, p.rel_bias, p.rel_gate
+
+
+@triton.jit
+def _add_up(
+    p: Problem,
+    like: Table,
+    partial: tl.tensor,
+    grad: tl.tensor,
+    turn: tl.constexpr,
+    num_parts: tl.tensor,
+    first_label: tl.constexpr,
+    num_summed: tl.tensor,
+    num_labels: tl.tensor,
+    WIDTH: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """The partial sums are a matrix for each head, or one for all, whose column sums are the gradient.
+
+    Programs take WIDTH columns each, in an order that `turn` rotates.
+    """
+    rows = num_parts * (1 if like.is_per_head else p.heads)
+    columns = tl.cast(num_summed, tl.int64) * like.size
+    strips = (columns + WIDTH - 1) // WIDTH
+    own = ((tl.program_id(0) + turn) % tl.num_programs(0)).to(tl.int64)
+    for strip in range(own, strips * (p.heads if like.is_per_head else 1), tl.num_programs(0)):
+        head, column = strip // strips, strip % strips * WIDTH + tl.arange(0, WIDTH)
+        sums = tl.full([DEPTH, WIDTH], 0, tl.float32)
+        for start in range(0, rows, DEPTH):
+            row = start + tl.arange(0, DEPTH)[:, None]
+            cells = partial + (head * rows + row) * columns + column[None, :]
+            sums += tl.load(cells, (row < rows) & (column < columns)[None, :], 0.0)
+        tl.store(
+            grad + (head * num_labels + first_label) * like.size + column, tl.sum(sums, 0), column < columns
+        )

@@ -41,14 +41,19 @@ def test_dropout_of_one_drops_everything(target):
 
 @pytest.mark.parametrize("p", [0.1, 0.5])
 def test_the_mask_is_unbiased_and_uncorrelated(p):
-    index = torch.arange(512)
-    kept = dropout.keep(torch.tensor([0, 0]), index[:8, None, None], index[:, None], index, p)
+    rows, columns = dropout.keys(torch.tensor([0, 0]), 1, 8, 512)[:, 0]
+    kept = ~dropout.drops(rows[:, :, None], columns[:, None], p)
     z = (kept.double() - (1 - p)) / (p * (1 - p)) ** 0.5  # mean 0 and variance 1, if all is well
-    squares = z * z.roll(1, 1) * z.roll(1, 2) * z.roll((1, 1), (1, 2))  # An XOR of two keys would show here.
-    for sample in (z, z * z.roll(1, 0), z * z.roll(1, 1), z * z.roll(1, 2), (z * z.mT)[1:].tril(-1), squares):
+    # A product of two keys might show in squares of cells, and a key's own two factors a run apart.
+    squares = z * z.roll(1, 1) * z.roll(1, 2) * z.roll((1, 1), (1, 2))
+    runs = z * z.roll(dropout.RUN, 2)
+    neighbours = (z * z.roll(1, dim) for dim in range(3))
+    for sample in (z, *neighbours, (z * z.mT)[1:].tril(-1), squares, runs, runs * runs.roll(1, 2)):
         assert abs(sample.mean()) < 5 / sample.numel() ** 0.5
     between_rows = (z[0] @ z[0].T).tril(-1) / 512**0.5
     assert between_rows.abs().max() < 7
+    for counts in (z.sum(1), z.sum(2)):  # Too even a mask would be as wrong as an uneven one.
+        assert 0.9 < counts.var() / 512 < 1.1
 
 
 def test_gradients_repeat_under_the_worst_contention(target, layout):

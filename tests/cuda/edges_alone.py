@@ -37,6 +37,7 @@ class EdgesAlone:
         assert not row_mean.isnan().any() or out.isnan().any()
         for grad in grads[:3]:
             grad.zero_()
+        grads.zero_tables()
         self.edges.add_gradients(call, weighed, grad_out, row_mean, grads)
 
     def run(self, problem, grad_out=None):

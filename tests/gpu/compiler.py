@@ -21,6 +21,7 @@ from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import ALL_TABLES, random_problem
 from g2g.ops import backends, relation_attention
 from tests.attention.targets import in_layout
+from tests.gpu import machine_code
 
 KB = 1024
 # Capability and shared memory. An A100 has more, but sm_86 and sm_89 run the same code with this much.
@@ -36,6 +37,7 @@ OPTIONS = {
     "tree": {"tables": THREE_TABLES},
     "causal": {"tables": ALL_TABLES, "per_head": ALL_TABLES, "is_causal": True},
     "training": {"tables": THREE_TABLES, "attn_mask": _PADDING, "dropout_p": 0.1},
+    "segments": {"tables": THREE_TABLES, "segments": _LOCAL["segments"], "dropout_p": 0.1},
     "everything": {"tables": ALL_TABLES, "attn_mask": _PADDING.float().log(), **_EVERYTHING},
     "pair_mask": {"tables": ALL_TABLES, "attn_mask": torch.zeros(N, N), **_EVERYTHING},
     "dense": {"tables": THREE_TABLES, "layout": "matrix"},
@@ -137,18 +139,23 @@ def _report(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
         cubin.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
-        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", cubin.name]
+        dump = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    step = machine_code.shortest_step(dump)
+    constants = {kernel.src.fn.arg_names[path[0]]: value for path, value in kernel.src.constants.items()}
+    scores_per_thread = constants["LINES"] * constants["STEP"] / (32 * kernel.metadata.num_warps)
     ptx = kernel.asm["ptx"]
     products = re.findall(r"\b(wgmma|mma)\.(?:mma_async\.)?sync\S*\.f32\.(\w+)\.", ptx)
     return {
         "kernel": _name(kernel.src.fn),
-        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
-        "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "registers": int(re.search(r"REG:(\d+)", dump)[1]),
+        "spilled": int(re.search(r"STACK:(\d+)", dump)[1]),
         "shared": kernel.metadata.shared,
         "tensor_cores": sorted({".".join(product) for product in products}),
         "prefetches": "cp.async" in ptx,
         "atomics": bool(re.search(r"\b(atom|red)\.global", ptx)),
+        "serialised": machine_code.is_serialised(step),
+        "instructions_per_score": round(len(step) / scores_per_thread, 1),
     }
 
 

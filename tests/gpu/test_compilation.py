@@ -8,7 +8,7 @@ from g2g_kernels.layout import HOLE_BITS
 from g2g_kernels.triton_backend import tiles
 from tests.gpu import compiler
 
-NO_PRODUCTS = "edge_kernels.weigh"
+NO_PRODUCTS = {"edge_kernels.weigh", "table_sums.finish_gradients"}
 WITH_ATOMICS = {
     "label_tiles.weigh",
     "fused_backward.differentiate_queries",
@@ -22,7 +22,15 @@ SAMPLE = [
     "sm_80-float16-64-dense",
     "sm_90-bfloat16-64-tree",
     "sm_90-bfloat16-64-training",
+    "sm_90-bfloat16-64-segments",
 ]
+PIPELINED = {"plain", "tree", "training", "segments"}
+# Of a tile that needs no mask, with dropout and segments. Backward has more products, on tiles half as wide.
+INSTRUCTIONS_PER_SCORE = {
+    "fused_forward.attend": 16,
+    "fused_backward.differentiate_queries": 24,
+    "fused_backward.differentiate_keys": 24,
+}
 
 
 def assert_fit(names):
@@ -31,21 +39,24 @@ def assert_fit(names):
         assert len(kernels) >= 3
         for kernel in kernels:
             where = name, kernel
-            operand = {"bfloat16": "bf16", "float16": "f16", "tf32": "tf32"}.get(dtype)
+            operand = {"bfloat16": "bf16", "float16": "f16"}.get(dtype, "tf32")
             operands = {product.split(".")[1] for product in kernel["tensor_cores"]}
-            assert operands == ({operand} if operand and kernel["kernel"] != NO_PRODUCTS else set()), where
+            assert operands == (set() if kernel["kernel"] in NO_PRODUCTS else {operand}), where
             assert kernel["shared"] <= compiler.GPUS[gpu][1], where
             assert not kernel["atomics"] or ("dense" in options and kernel["kernel"] in WITH_ATOMICS), where
+            if name == "sm_90-bfloat16-64-segments" and kernel["kernel"] in INSTRUCTIONS_PER_SCORE:
+                assert 0 < kernel["instructions_per_score"] <= INSTRUCTIONS_PER_SCORE[kernel["kernel"]], where
             if dtype.endswith("16") and size in ("64", "128"):
                 assert kernel["spilled"] == 0, where
-                if kernel["kernel"].startswith("fused") and options in ("plain", "tree", "training"):
+                if kernel["kernel"].startswith("fused") and options in PIPELINED:
                     assert kernel["prefetches"], where
+                    assert not kernel["serialised"], where
                     assert kernel["tensor_cores"] == [f"{'wgmma' if gpu == 'sm_90' else 'mma'}.{operand}"], (
                         where
                     )
 
 
-def test_kernels_use_tensor_cores_fit_shared_memory_and_do_not_spill():
+def test_kernels_use_tensor_cores_in_short_loops_without_stalls_or_spills():
     assert_fit(SAMPLE)
 
 
@@ -57,16 +68,16 @@ def test_every_dtype_and_head_size_compiles_as_well(gpu, options):
     assert_fit([f"{gpu}-{dtype}-{size}-{options}" for dtype, size in grid])
 
 
-@pytest.mark.parametrize("table", ["_FLOAT32", "_HALF", "_HOPPER", "_HOPPER_BARE", "_PER_PAIR"])
-def test_steps_divide_a_word_of_holes_and_a_block_of_row_terms(table):
-    for entry in getattr(tiles, table).values():
-        assert all(HOLE_BITS % tile.STEP == 0 for tile in entry)
-        assert entry.queries.LINES % entry.keys.STEP == 0
+@pytest.mark.parametrize("name", tiles.TABLE)
+def test_steps_divide_a_word_of_holes_and_a_block_of_row_terms(name):
+    entry = {each: tiles.Tile(*tile) for each, tile in tiles.TABLE[name].items()}
+    assert all(HOLE_BITS % tile.STEP == 0 for tile in entry.values())
+    assert entry["queries"].LINES % entry["keys"].STEP == 0
 
 
 def test_new_lengths_graphs_and_label_counts_compile_nothing_new():
     variants = compiler.in_subprocess(compiler.count_variants, ["tree", "training", "dense"])
-    assert len(variants["tree"]) == len(variants["training"]) == 8
+    assert len(variants["tree"]) == len(variants["training"]) == 9
     assert set(variants["tree"].values()) == set(variants["training"].values()) == {1}
     # A label matrix's rows, or only its items, or neither start at multiples of 16 bytes.
     assert variants["dense"].pop("label_tiles.weigh") <= 2 * 3  # It has a forward and a backward form.

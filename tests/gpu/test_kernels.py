@@ -6,12 +6,13 @@ from contextlib import contextmanager
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from g2g.ops import RelationGraph, backends
+from g2g.ops import RelationGraph, Segments, backends
 from g2g_kernels import triton_backend
 from g2g_kernels.triton_backend import edges, launch, sweep, tiles
+from tests.attention.counting import HostWork
 from tests.attention.targets import Target, assert_same, in_layout
+from tests.gpu import tensor_cores
 
 NO_GATE = ("key", "query", "value", "bias")
 CPU = torch.device("cpu")
@@ -25,6 +26,16 @@ def deterministic():
         yield
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+@contextmanager
+def allowing_tf32():
+    matmul = torch.backends.cuda.matmul
+    usual, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = usual
 
 
 @pytest.fixture
@@ -97,43 +108,16 @@ def test_dropout_equals_that_of_the_cpu_back_end(target, layout, monkeypatch):
     assert 0.55 < survivors(target).float().mean() < 0.65
 
 
-class Watcher(TorchDispatchMode):
-    """Notes the operations that would make the host wait for a GPU, and the largest tensor made."""
-
-    def __init__(self):
-        super().__init__()
-        self.waits, self.largest = [], 0
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags):
-            self.waits.append(op)
-        result = op(*args, **kwargs)
-        if torch.is_tensor(result) and result.is_floating_point():
-            self.largest = max(self.largest, result.numel())
-        return result
-
-
-def test_a_ready_graph_needs_no_wait_and_nothing_of_n_by_n(target, layout, monkeypatch):
-    watcher = Watcher()
-
-    def watched(function):
-        def run(*args):
-            with watcher:
-                function(*args)
-
-        return run
-
-    for name in ("forward", "backward"):
-        monkeypatch.setattr(triton_backend, name, watched(getattr(triton_backend, name)))
-    options = {"window": 9, "segments": torch.arange(128)[None] // 40, "attn_mask": torch.arange(128) < 120}
+def test_a_ready_graph_and_segments_need_no_wait_and_nothing_of_n_by_n(target, layout):
+    segments = Segments(torch.arange(128, device=target.device)[None] // 40)
+    options = {"window": 9, "segments": segments, "attn_mask": torch.arange(128) < 120}
     problem = target.problem(batch=1, heads=1, queries=128, tables=NO_GATE, dropout_p=0.1, **options)
     ready = in_layout(problem, layout)["relations"]._layout.indexed()
     problem["relations"] = RelationGraph(ready)
-    grad_out = torch.ones_like(problem["query"])
-    target.run(problem, grad_out)
-    assert not watcher.waits
-    assert 0 < watcher.largest < 128 * 128 // 4
+    grad_out, work = torch.ones_like(problem["query"]), HostWork()
+    work.run(target.run, problem, grad_out)
+    assert not [read for read in work.reads if read is not torch.Tensor.cpu or not launch.INTERPRETED]
+    assert 0 < work.largest < 128 * 128 // 4
     if target.device == "cuda":
         torch.cuda.set_sync_debug_mode("error")
         try:
@@ -143,6 +127,29 @@ def test_a_ready_graph_needs_no_wait_and_nothing_of_n_by_n(target, layout, monke
 
 
 if launch.INTERPRETED:
+
+    @pytest.mark.parametrize("size, spread", [(64, 1), (64, 4), (256, 2)])
+    def test_float32_keeps_its_accuracy_on_tensor_cores(target, monkeypatch, size, spread):
+        tensor_cores.emulate(monkeypatch)
+        problem = target.problem(batch=1, heads=1, queries=120, size=size, dropout_p=0.1)
+        problem["query"] *= spread
+        target.check(problem)
+        if spread == 1:  # The emulation is no formality: a single product fails.
+            with allowing_tf32(), pytest.raises(AssertionError, match="error="):
+                target.check(problem)
+
+    def test_padding_is_looked_up_only_in_tiles_that_may_hold_some(target, monkeypatch):
+        masked, ranges = [], sweep._ranges
+        monkeypatch.setattr(
+            sweep, "_ranges", lambda *args: masked.append(bool(args[2].shape)) or ranges(*args)
+        )
+        position = torch.arange(256)
+        for mask, count in ((position < 200, 1), (position >= 64, 0), (position != 100, 4)):
+            masked.clear()
+            target.attend(
+                **target.problem(batch=1, heads=1, queries=9, keys=256, density=None, attn_mask=mask)
+            )
+            assert sum(masked) == count
 
     @pytest.mark.parametrize(
         "options, tiles_visited, tiles_with_holes",

@@ -1,0 +1,50 @@
+"""Segments that are checked once, and then serve any number of attention calls."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from g2g_kernels.arguments import check_integers
+from g2g_kernels.layout import UNCHECKED
+from g2g_kernels.segments import bounds_and_span
+
+
+class Segments:
+    """Integer ids [B, N] that do not decrease, ready for `segments=`.
+
+    Checking ids waits for their device, and a call that is given a tensor does so each time. Make one of
+    these and share it between layers instead. Later changes to `ids` do not reach it.
+    """
+
+    def __init__(self, ids: Tensor) -> None:
+        check_integers("segments", ids, {2: "[B, N]"})
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or ids.is_meta
+        if is_traced or torch._C._are_functorch_transforms_active():  # Only an op may look at the values.
+            self._bounds, self._span = torch.ops.g2g.segment_bounds.default(ids), UNCHECKED
+        else:
+            self._bounds, self._span = bounds_and_span(ids)
+
+    @property
+    def shape(self) -> torch.Size:
+        """(B, N)."""
+        return self._bounds.shape[:2]
+
+
+def _bounds(ids: Tensor) -> Tensor:
+    return bounds_and_span(ids)[0]
+
+
+def _allocate_bounds(ids: Tensor) -> Tensor:
+    return ids.new_empty((*ids.shape, 2), dtype=torch.int32)
+
+
+def _map_as_a_batch(info: Any, dims: tuple[int], ids: Tensor) -> tuple[Tensor, int]:
+    ids = ids.movedim(dims[0], 0)
+    return torch.ops.g2g.segment_bounds.default(ids.flatten(0, 1)).unflatten(0, ids.shape[:2]), 0
+
+
+torch.library.define("g2g::segment_bounds", "(Tensor ids) -> Tensor", tags=[torch.Tag.cudagraph_unsafe])
+torch.library.impl("g2g::segment_bounds", "default", _bounds)
+torch.library.register_fake("g2g::segment_bounds", _allocate_bounds)
+torch.library.register_vmap("g2g::segment_bounds", _map_as_a_batch)

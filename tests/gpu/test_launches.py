@@ -1,0 +1,58 @@
+"""What the host does for a layer's attention inside a model. Triton's kernels are counted, and not run."""
+
+import pytest
+import torch
+from transformers import BertConfig, BertModel
+
+import g2g
+from g2g.nn import tables
+from g2g.ops import RelationGraph, backends, relation_attention
+from g2g_kernels.triton_backend import launch, tiles
+from tests.attention.counting import HostWork
+from tests.cuda import host
+
+LENGTH = 48
+
+
+def count(layers, attend, backend):
+    """The launches and host reads of a training step, with `attend` as the operation."""
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 8, "vocab_size": 9}
+    model = g2g.add_relations(BertModel(BertConfig(num_hidden_layers=layers, **sizes)), 5).train()
+    word = torch.arange(LENGTH).expand(2, -1)
+    tree = RelationGraph.from_heads(word - 1, word % 2, 2)
+    inputs = {
+        "relations": RelationGraph(tree._layout.indexed()),
+        "segments": word // 16,
+        "attention_mask": word < torch.tensor([[LENGTH], [40]]),
+    }
+    work, before = HostWork(), host.shim().shim_launches()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backends, "choose", lambda *_: backend)
+        patch.setattr(tiles, "choose", lambda *_: tiles.Tile(64, 32, 4, 1))
+        patch.setattr("g2g_kernels.cuda._edge_half", host.HostEdges)
+        patch.setattr(tables, "relation_attention", attend)
+        patch.setattr(launch, "start", lambda kernel, *_: work.launches.append(kernel))
+        work.run(lambda: model(word % 9, **inputs).last_hidden_state.sum().backward())
+    return torch.tensor([len(work.launches) + host.shim().shim_launches() - before, len(work.reads)])
+
+
+class Free(torch.autograd.Function):
+    """An attention that costs nothing, beside which the rest of the model does the same work."""
+
+    @staticmethod
+    def forward(ctx, query, key, value):
+        return torch.empty_like(query)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad, grad, grad
+
+
+@pytest.mark.parametrize("backend", ["triton", "cuda"])
+def test_a_layer_takes_ten_launches_and_no_wait(backend):
+    def per_layer(attend):
+        return count(2, attend, backend) - count(1, attend, backend)
+
+    launches, reads = per_layer(relation_attention) - per_layer(lambda *args, **_: Free.apply(*args[:3]))
+    assert 0 < launches <= 10
+    assert reads == 0
