@@ -5,8 +5,9 @@ import torch
 
 from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import random_problem
-from g2g.ops import relation_attention
+from g2g.ops import RelationGraph, Segments, relation_attention
 from g2g_kernels import chunked
+from tests.attention.counting import HostWork
 from tests.attention.targets import assert_agrees
 
 
@@ -33,3 +34,43 @@ def test_a_float_mask_gets_its_gradient(shape):
 def test_an_expanded_mask_gets_a_gradient_of_its_own_shape():
     mask = torch.linspace(-1, 1, 37).expand(2, 2, 37, 37).requires_grad_()
     assert_agrees(accuracy.compare(relation_attention, random_problem(attn_mask=mask)))
+
+
+@pytest.mark.parametrize("elements", [3000, 2**17, 2**24])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"window": 5},
+        {"segments": torch.stack([torch.arange(170) // 23, torch.arange(170) // 130]), "dropout_p": 0.2},
+        {"segments": torch.arange(170)[None] // 9, "window": 4, "is_causal": True},
+        {"is_causal": True, "keys": 150, "attn_mask": torch.arange(150) % 7 > 0},
+    ],
+    ids=["window", "segments", "both", "causal"],
+)
+def test_blocks_meet_all_their_keys_however_chunks_cut_them(monkeypatch, elements, options):
+    monkeypatch.setattr(chunked, "CHUNK_ELEMENTS", elements)
+    problem = random_problem(queries=170, size=4, density=0.01, dtype=torch.float64, **options)
+    assert_agrees(accuracy.compare(relation_attention, problem))
+
+
+def test_a_long_document_takes_few_operations_of_bounded_size(monkeypatch):
+    """On meta tensors, which take the same operations, and refuse to be read."""
+    monkeypatch.undo()
+    length, segment = 16384, 256
+    word = torch.arange(length)[None]
+    tree = RelationGraph.from_heads(torch.where(word % 16 == 0, -1, word - 1), word % 37, 37)
+    work = HostWork()
+    segments = work.run(Segments, word // segment)
+    segments._bounds = segments._bounds.to("meta")
+    sizes = {"batch": 1, "heads": 12, "queries": length, "size": 64}
+    problem = random_problem(
+        **sizes | {"queries": 1}, labels=75, density=None, tables=("key", "query", "value")
+    )
+    problem = {name: x.to("meta").requires_grad_() for name, x in problem.items()}
+    inputs = [torch.empty(*sizes.values(), device="meta", requires_grad=True) for _ in range(3)]
+    problem |= dict(zip(("query", "key", "value"), inputs, strict=True))
+    tree = tree.to("meta")
+    work.run(lambda: relation_attention(**problem, relations=tree, segments=segments).sum().backward())
+    assert len(work.operations) <= 1000
+    assert len(work.reads) == 1
+    assert work.largest <= chunked.CHUNK_ELEMENTS

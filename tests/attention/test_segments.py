@@ -5,7 +5,8 @@ import torch
 
 from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import random_problem
-from g2g.ops import Segments, relation_attention
+from g2g.ops import RelationGraph, Segments, relation_attention
+from tests.attention.counting import HostWork
 from tests.attention.targets import assert_same
 
 IDS = torch.arange(37)[None] // 10
@@ -21,6 +22,15 @@ def test_changed_ids_reach_a_call_that_is_given_them_but_not_ready_segments(mode
         ids.zero_()
         assert torch.equal(relation_attention(**problem, segments=ready), before)
         torch.testing.assert_close(relation_attention(**problem, segments=ids), relation_attention(**problem))
+
+
+def test_a_call_with_ready_segments_and_graph_reads_nothing_back():
+    problem = random_problem(segments=Segments(IDS), window=4, dropout_p=0.1, backend="torch")
+    problem["relations"] = RelationGraph.from_dense(problem["relations"])
+    work = HostWork()
+    work.run(accuracy.run, relation_attention, problem)
+    assert work.launches
+    assert not work.reads
 
 
 def test_compiled_code_takes_ready_segments_and_checks_those_that_it_makes():
