@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from g2g_kernels import label_sets
+from g2g_kernels import counted, label_sets
 from g2g_kernels.arguments import check_device, check_integers, check_labels
 from g2g_kernels.layout import MAX_INDEX, Layout, check_label_range, from_labels, from_sorted_edges
 
@@ -44,41 +44,21 @@ class RelationGraph:
     ) -> "RelationGraph":
         """From four integer tensors [E], in any order. `row` is the query side; `shape` is (B, Nq, Nk).
 
-        An edge that is listed twice counts once. Two labels on one pair are an error unless `multi_label`
-        is set: the pair then uses the sum of its labels' rows, and for the gate 1 + sum(row - 1).
+        An edge that is listed twice counts once, and one of label 0 not at all. Two labels on one pair are
+        an error unless `multi_label` is set: the pair then uses the sum of its labels' rows, and for the gate
+        1 + sum(row - 1).
         """
         if len(shape) != 3 or not all(0 <= size <= MAX_INDEX for size in shape):
             raise ValueError(f"shape: expected three sizes (B, Nq, Nk), got {tuple(shape)}")
-        graphs, num_queries, num_keys = map(int, shape)
+        sizes = int(shape[0]), int(shape[1]), int(shape[2])
         for name, tensor in {"batch": batch, "row": row, "col": col, "label": label}.items():
             check_integers(name, tensor, {1: "[E]"})
             check_device(name, tensor.device, "batch", batch.device)
             if len(tensor) != len(batch):
                 raise ValueError(f"{name}: expected {len(batch)} entries, as batch has, got {len(tensor)}")
-        batch, row, col, label = batch.long(), row.long(), col.long(), label.long()
-        for name, index, size in (
-            ("batch", batch, graphs),
-            ("row", row, num_queries),
-            ("col", col, num_keys),
-        ):
-            _check_range(name, index, 0, size)
-        lowest, highest = map(int, label.aminmax()) if len(label) else (0, 0)
-        check_label_range("label", lowest, highest)
-
-        pair = (batch * num_queries + row) * num_keys + col
-        pair, label = _sort_distinct(pair[label > 0], label[label > 0])
-        sets = None
-        if len(repeats := (pair.diff() == 0).nonzero()):
-            if not multi_label:
-                first = int(repeats[0])
-                graph, cell = divmod(int(pair[first]), num_queries * num_keys)
-                raise ValueError(
-                    f"label: pair {divmod(cell, num_keys)} of graph {graph} has two labels, "
-                    f"{int(label[first])} and {int(label[first + 1])}; pass multi_label=True to use both"
-                )
-            pair, label, sets = label_sets.assign_ids(pair, label, highest + 1)
-        layout = from_sorted_edges(pair // num_keys, pair % num_keys, label, (graphs, num_queries, num_keys))
-        return cls(layout, sets)
+        return cls(
+            *_from_edges(torch.stack([x.long() for x in (batch, row, col, label)]), sizes, multi_label)
+        )
 
     @classmethod
     def from_heads(cls, heads: Tensor, deprels: Tensor, num_deprels: int) -> "RelationGraph":
@@ -97,24 +77,7 @@ class RelationGraph:
         if not 0 <= num_deprels < MAX_INDEX // 2 or num_deprels != int(num_deprels):
             expected = f"an integer from 0 to {MAX_INDEX // 2 - 1}"
             raise ValueError(f"num_deprels: expected {expected}, got {num_deprels}")
-        heads = heads.long()
-        graphs, words = heads.shape
-        _check_range("heads", heads, -1, words)
-        graph, dependent = (heads >= 0).nonzero(as_tuple=True)
-        head, deprel = heads[graph, dependent], deprels.long()[graph, dependent]
-        _check_range("deprels", deprel, 0, num_deprels)
-        if len(loops := (head == dependent).nonzero()):
-            first = int(loops[0])
-            raise ValueError(
-                f"heads: word {int(head[first])} of sentence {int(graph[first])} is its own head"
-            )
-
-        one_way = heads[graph, head] != dependent
-        row = torch.cat([graph * words + dependent, (graph * words + head)[one_way]])
-        col = torch.cat([head, dependent[one_way]])
-        label = torch.cat([1 + deprel, 1 + num_deprels + deprel[one_way]])
-        order = (row * words + col).argsort()
-        return cls(from_sorted_edges(row[order], col[order], label[order], (graphs, words, words)))
+        return cls(_from_heads(heads.long(), deprels.long(), int(num_deprels)))
 
     @property
     def shape(self) -> torch.Size:
@@ -142,18 +105,74 @@ class RelationGraph:
         return f"RelationGraph(shape={self._layout.shape}, num_edges={self.num_edges})"
 
 
+def _from_edges(
+    edges: Tensor, shape: tuple[int, int, int], multi_label: bool
+) -> tuple[Layout, label_sets.LabelSets | None]:
+    """Of [4, E]. It waits for the device once, and again if there are label sets."""
+    batch, row, col, label = edges
+    if not len(label):
+        return from_sorted_edges(row, col, label, shape, 0), None
+    label, by_label = label.sort()
+    pair, by_pair = ((batch * shape[1] + row) * shape[2] + col)[by_label].sort(stable=True)
+    label = label[by_pair]
+    is_last = nn.functional.pad(pair.diff(), (0, 1), value=1) != 0  # of its pair
+    is_distinct = (label > 0) & (is_last | (label != label.roll(-1)))
+    is_edge, number = is_last & is_distinct, is_last.cumsum(0) - is_last.long()
+    # How many labels an entry's pair has, or 0 for an entry that does not count.
+    size = torch.zeros_like(number).index_add_(0, number, is_distinct.long())[number] * is_distinct
+    *ends, num_edges, num_shared, largest = counted.read(
+        edges.amin(1), edges.amax(1), is_edge.sum(), (size > 1).sum(), size.max()
+    )
+    lowest, highest = ends[:4], ends[4:]
+    for axis, name in enumerate(("batch", "row", "col")):
+        if lowest[axis] < 0 or highest[axis] >= shape[axis]:
+            _check_range(name, edges[axis], 0, shape[axis])
+    check_label_range("label", lowest[3], highest[3])
+
+    sets, max_label = None, highest[3]
+    if num_shared:
+        shared = counted.places(size > 1, num_shared)[:, 0]
+        if not multi_label:
+            graph, cell = divmod(int(pair[shared[0]]), shape[1] * shape[2])
+            raise ValueError(
+                f"label: pair {divmod(cell, shape[2])} of graph {graph} has two labels, "
+                f"{int(label[shared[0]])} and {int(label[shared[1]])}; pass multi_label=True to use both"
+            )
+        ids, sets = label_sets.assign_ids(pair[shared], label[shared], size[shared], largest, max_label + 1)
+        label[shared], max_label = ids, max_label + len(sets.starts)
+    kept = counted.places(is_edge, num_edges)[:, 0]
+    pair, label = pair[kept], label[kept]
+    return from_sorted_edges(pair // shape[2], pair % shape[2], label, shape, max_label), sets
+
+
+def _from_heads(heads: Tensor, deprels: Tensor, num_deprels: int) -> Layout:
+    """It waits for the device once."""
+    graphs, words = heads.shape
+    if not heads.numel():
+        nothing = heads.flatten()
+        return from_sorted_edges(nothing, nothing, nothing, (graphs, words, words), 0)
+    word = torch.arange(words, device=heads.device).expand_as(heads)
+    head, has_head = heads.clamp(0, words - 1), heads != -1
+    is_bad = has_head & ((head != heads) | (head == word) | (deprels < 0) | (deprels >= num_deprels))
+    is_one_way = has_head & (heads.gather(1, head) != word)
+    label = torch.stack([(1 + deprels) * has_head, (1 + num_deprels + deprels) * is_one_way]).flatten()
+    any_bad, num_edges, max_label = counted.read(is_bad.any(), label.count_nonzero(), label.max())
+    if any_bad:
+        _check_range("heads", heads, -1, words)
+        _check_range("deprels", deprels[has_head], 0, num_deprels)
+        sentence, loop = (heads == word).nonzero()[0].tolist()
+        raise ValueError(f"heads: word {loop} of sentence {sentence} is its own head")
+
+    ends = torch.stack([word, head])
+    first_row = words * torch.arange(graphs, device=heads.device)[:, None]
+    pair = ((first_row + ends) * words + ends.flip(0)).flatten()
+    pair, order = (x[:num_edges] for x in pair.where(label > 0, graphs * words * words).sort())
+    return from_sorted_edges(pair // words, pair % words, label[order], (graphs, words, words), max_label)
+
+
 def _check_range(name: str, values: Tensor, start: int, stop: int) -> None:
     if len(outside := values[(values < start) | (values >= stop)]):
         raise ValueError(f"{name}: expected values from {start} to {stop - 1}, got {int(outside[0])}")
-
-
-def _sort_distinct(pair: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
-    label, by_label = label.sort()
-    pair, by_pair = pair[by_label].sort(stable=True)
-    label = label[by_pair]
-    is_new = torch.ones_like(pair, dtype=torch.bool)
-    is_new[1:] = (pair.diff() != 0) | (label.diff() != 0)
-    return pair[is_new], label[is_new]
 
 
 def _flatten(graph: RelationGraph) -> tuple[list[Tensor], Any]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from g2g_kernels import counted
+
 
 class LabelSets(NamedTuple):
     """Set s has the id first_id + s. Sets lie end to end, so that a large one costs the others nothing."""
@@ -17,31 +19,39 @@ class LabelSets(NamedTuple):
         return LabelSets(self.first_id, self.starts.to(device), self.labels.to(device))
 
 
-def assign_ids(pair: Tensor, label: Tensor, first_id: int) -> tuple[Tensor, Tensor, LabelSets]:
-    """Takes distinct (pair, label) entries, sorted by pair and then label, some pair among them twice.
+def assign_ids(
+    pair: Tensor, label: Tensor, size: Tensor, largest: int, first_id: int
+) -> tuple[Tensor, LabelSets]:
+    """Takes the entries of pairs with several labels, distinct and sorted, each with the size of its set.
 
-    Returns the distinct pairs, an id for each, and the sets. A pair with one label keeps it as its id.
+    Returns ids, of which only that of each pair's last entry has a meaning, and the sets.
     """
-    pairs, sizes = pair.unique_consecutive(return_counts=True)
-    first_entry = sizes.cumsum(0) - sizes
-    ids, next_id, num_members = label[first_entry], first_id, 0
-    sizes, by_size = sizes.sort()
-    distinct_sizes, counts = sizes.unique_consecutive(return_counts=True)
-    starts, members = [], []
-    for size, owners in zip(distinct_sizes.tolist(), by_size.split(counts.tolist()), strict=True):
-        if size > 1:  # Only sets of one size can be equal, and those make a rectangle.
-            entries = first_entry[owners, None] + torch.arange(size, device=pair.device)
-            sets, index = label[entries].unique(dim=0, return_inverse=True)
-            ids[owners] = next_id + index
-            starts.append(num_members + size * torch.arange(len(sets), device=pair.device))
-            members.append(sets.flatten())
-            next_id, num_members = next_id + len(sets), num_members + sets.numel()
-    return pairs, ids, LabelSets(first_id, torch.cat(starts), torch.cat(members))
+    # Prefix doubling: entries get the same name, from 1, if the same labels of their pairs lead up to them.
+    name, reach = label, 1
+    while reach < largest:
+        earlier = nn.functional.pad(name[:-reach] * (pair[:-reach] == pair[reach:]), (reach, 0))
+        joined = name << 32 | earlier
+        name, reach = 1 + torch.searchsorted(joined.sort().values, joined), 2 * reach
+
+    # By name, the last entry of any one pair that has that set. No set ends at entry 0.
+    index, is_last = torch.arange(len(pair), device=pair.device), pair != pair.roll(-1)
+    is_last[-1] = True
+    last = name.new_zeros(len(name) + 1).scatter_(0, name * is_last, index * is_last)
+    is_set = last > 0
+    num_sets, num_members = counted.read(is_set.sum(), (size[last] * is_set).sum())
+    last = last[counted.places(is_set, num_sets)[:, 0]]
+    sizes = size[last]
+    stops = sizes.cumsum(0)
+    members = index[:num_members] + (last + 1 - stops).repeat_interleave(sizes, output_size=num_members)
+    return first_id - 1 + is_set.cumsum(0)[name], LabelSets(first_id, stops - sizes, label[members])
 
 
 def extend_table(table: Tensor, sets: LabelSets, label_dim: int, neutral: float) -> Tensor:
     """Puts the sets' rows after row first_id - 1: neutral + sum(row - neutral) over each set's labels."""
     table = table.to(torch.promote_types(table.dtype, torch.float32)).movedim(label_dim, 0)  # [L, ...]
     rows = table.reshape(table.shape[0], -1)
-    summed = nn.functional.embedding_bag(sets.labels, rows - neutral, sets.starts, mode="sum") + neutral
+    summed = nn.functional.embedding_bag(
+        sets.labels, rows - neutral if neutral else rows, sets.starts, mode="sum"
+    )
+    summed = summed + neutral if neutral else summed
     return torch.cat([rows[: sets.first_id], summed]).view(-1, *table.shape[1:]).movedim(0, label_dim)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields, replace
 import torch
 from torch import Tensor
 
+from g2g_kernels import counted
+
 MAX_INDEX = 2**31 - 1
 UNCHECKED = -1  # num_edges and max_label of a caller's label matrix on its way to `from_labels`
 HOLE_BITS = 64  # positions that one word of `row_holes` or `col_holes` covers
@@ -79,7 +81,7 @@ class Layout:
     def edges(self) -> tuple[Tensor, Tensor, Tensor]:
         """int64 [E] each: graph * Nq + row, col and label. Does not synchronise with the device."""
         if self.matrix is not None:
-            graph, row, col = torch.nonzero_static(self.matrix, size=self.num_edges).unbind(1)
+            graph, row, col = counted.places(self.matrix, self.num_edges).unbind(1)
             return graph * self.shape[1] + row, col, self.matrix[graph, row, col].long()
         assert self.row_start is not None and self.col is not None and self.label is not None
         row = torch.repeat_interleave(self.row_start.diff().long(), output_size=self.num_edges)
@@ -88,7 +90,7 @@ class Layout:
     def within(self, distance: int) -> "Layout":
         """Without the edges that reach farther."""
         row, col, label = self.edges()
-        near = (row % self.shape[1] - col).abs() <= distance
+        near = ((row % self.shape[1] - col).abs() <= distance).nonzero()[:, 0]
         build = _edge_list if self.matrix is None else _matrix
         return build(row[near], col[near], label[near], self.shape, self.max_label)
 
@@ -102,9 +104,10 @@ class Layout:
 _TENSOR_FIELDS = tuple(field.name for field in fields(Layout) if field.default is None)
 
 
-def from_sorted_edges(row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int]) -> Layout:
-    """Takes checked edges in the form that `Layout.edges` gives."""
-    max_label = int(label.max()) if len(label) else 0
+def from_sorted_edges(
+    row: Tensor, col: Tensor, label: Tensor, shape: tuple[int, int, int], max_label: int
+) -> Layout:
+    """Takes checked edges in the form that `Layout.edges` gives. No label is above `max_label`."""
     build = _matrix if _is_dense(shape, len(label), max_label) else _edge_list
     return build(row, col, label, shape, max_label)
 
@@ -113,10 +116,11 @@ def from_labels(labels: Tensor, *, copy: bool) -> Layout:
     """Takes integer labels [G, Nq, Nk]. Without `copy` the result may share their memory."""
     if labels.dtype in (torch.uint16, torch.uint32, torch.uint64):  # Torch has few operations on these.
         labels = labels.long()
-    lowest, max_label = map(int, labels.aminmax()) if labels.numel() else (0, 0)
+    lowest = max_label = num_edges = 0
+    if labels.numel():
+        lowest, max_label, num_edges = counted.read(*labels.aminmax(), labels.count_nonzero())
     check_label_range("relations", lowest, max_label)
     shape = (labels.shape[0], labels.shape[1], labels.shape[2])
-    num_edges = int(labels.count_nonzero())
     if not _is_dense(shape, num_edges, max_label):
         return Layout(shape, num_edges, max_label, matrix=labels).as_edge_list()
     return Layout(shape, num_edges, max_label, matrix=labels.to(_label_dtype(max_label), copy=copy))

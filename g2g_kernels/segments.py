@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from g2g_kernels import counted
 from g2g_kernels.layout import UNCHECKED
 
 BLOCK = 128  # The span is the most keys that share a segment with any of this many aligned queries.
@@ -17,7 +18,7 @@ def bounds_and_span(ids: Tensor) -> tuple[Tensor, int]:
     if ids.is_cuda and torch.cuda.is_current_stream_capturing():  # A CUDA graph's replay has no host to tell.
         torch._assert_async(~falls.any(), _EXPECTED)
         return bounds, UNCHECKED
-    any_falls, span = torch.stack([falls.any().int(), span_of(bounds)]).tolist()
+    any_falls, span = counted.read(falls.any(), span_of(bounds))
     if any_falls:
         item, position = falls.nonzero()[0].tolist()
         before, after = ids[item, position : position + 2].tolist()

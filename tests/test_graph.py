@@ -1,11 +1,13 @@
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 from g2g.ops import RelationGraph
+from tests.attention.counting import HostWork
 
 
 def edges(*rows):
@@ -41,6 +43,23 @@ def test_memory_grows_with_edges_and_tokens():
         *edges((0, length - 1, 0, 3), (0, 5, length - 1, 1)), (1, length, length)
     )
     assert sum(tensor.nbytes for tensor in pytree.tree_leaves(graph)) < 5 * length
+
+
+def test_building_a_graph_waits_for_the_device_once_and_once_more_for_label_sets():
+    word, zeros = torch.arange(50), torch.zeros(50, dtype=torch.long)
+    for count, build, arguments in [
+        (1, RelationGraph.from_dense, (word.diag(),)),
+        (1, RelationGraph.from_heads, (word[None] - 1, word[None], 50)),
+        (1, RelationGraph.from_edges, (zeros, word, word, word, (1, 50, 50))),
+        (
+            2,
+            partial(RelationGraph.from_edges, multi_label=True),
+            (zeros, word**2 // 50, zeros, word, (1, 50, 50)),
+        ),
+    ]:
+        work = HostWork()
+        work.run(build, *arguments)
+        assert len(work.reads + work.uploads) == count, work.reads + work.uploads
 
 
 def test_heads_give_both_directions():

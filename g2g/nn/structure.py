@@ -99,4 +99,6 @@ def crop(graph: RelationGraph, queries: range, keys: range, copies: int = 1) -> 
     row, order = (items * len(queries) + row[is_kept] - queries.start).flatten().sort(stable=True)
     col, label = (column[is_kept].repeat(copies)[order] for column in (col - keys.start, label))
     shape = (graph.shape[0] * copies, len(queries), len(keys))
-    return RelationGraph(from_sorted_edges(row, col, label, shape), graph._label_sets)
+    return RelationGraph(
+        from_sorted_edges(row, col, label, shape, graph._layout.max_label), graph._label_sets
+    )

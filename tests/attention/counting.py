@@ -1,5 +1,7 @@
 """Counts, on CPU tensors, the work that a host would do for a GPU."""
 
+import traceback
+
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,12 +16,16 @@ _WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 class HostWork(TorchDispatchMode):
-    """`operations` are all that reach the dispatcher, inside the registered ops too. Of these, `launches` are
-    neither views nor allocations. `reads` would wait for the device."""
+    """Counts what `run` does, inside the registered ops and in backward too. Every tensor stands for a GPU's.
+
+    `operations` are all that reach the dispatcher. Of these, `launches` are neither views nor allocations.
+    `reads` bring a value or a shape to the host, and so wait for the device. `uploads` wait as well: they
+    copy Python values to the device, without `g2g.nn.transfer.upload`. Both name the line that is to blame.
+    """
 
     def __init__(self):
         super().__init__()
-        self.operations, self.launches, self.reads, self.largest = [], [], [], 0
+        self.operations, self.launches, self.reads, self.uploads, self.largest = [], [], [], [], 0
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -30,30 +36,49 @@ class HostWork(TorchDispatchMode):
         if not op.is_view and "empty" not in op.name() and "view" not in op.name():
             self.launches.append(op)
         if _waits(op, args, kwargs):
-            self.reads.append(op)
+            self.reads.append(_blamed(op.name()))
         if torch.is_tensor(result) and result.is_floating_point():
             self.largest = max(self.largest, result.numel())
         return result
 
     def run(self, function, *args, **kwargs):
-        with self, _Copies(self.reads):
+        with self, _Copies(self):
             return function(*args, **kwargs)
 
 
 class _Copies(TorchFunctionMode):
-    """Copies to the host, which the dispatcher does not see of a tensor that is there already."""
+    """The dispatcher sees no copy between the host and a tensor that is there already."""
 
-    def __init__(self, reads):
+    def __init__(self, work):
         super().__init__()
-        self.reads = reads
+        self.work = work
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function in (torch.Tensor.tolist, torch.Tensor.cpu, torch.Tensor.numpy):
-            self.reads.append(function)
-        return function(*args, **(kwargs or {}))
+        kwargs, name = kwargs or {}, function.__name__
+        if name in ("tolist", "cpu", "numpy", "__array__"):
+            self.work.reads.append(_blamed(name))
+        elif _uploads(name, args, kwargs):
+            self.work.uploads.append(_blamed(name))
+        return function(*args, **kwargs)
 
 
 def _waits(op, args, kwargs):
-    if op is torch.ops.aten.index.Tensor:
+    if op.overloadpacket in (torch.ops.aten.index, torch.ops.aten.index_put, torch.ops.aten.index_put_):
         return any(index is not None and index.dtype == torch.bool for index in args[1])
     return bool(_WAITS & set(op.tags)) and kwargs.get("output_size") is None
+
+
+def _uploads(name, args, kwargs):
+    if name not in ("__getitem__", "__setitem__"):
+        return name == "new_tensor" or (name == "tensor" and "device" in kwargs)
+    indices = args[1] if isinstance(args[1], tuple) else args[1:2]
+    sets_number = name == "__setitem__" and not torch.is_tensor(args[2])
+    return any(isinstance(x, list | range) or (sets_number and torch.is_tensor(x)) for x in indices)
+
+
+def _blamed(name):
+    """With the innermost line of the package's that led to it."""
+    for frame, line in traceback.walk_stack(None):
+        if (module := frame.f_globals.get("__name__", "")).startswith("g2g"):
+            return f"{name} at {module}:{line}"
+    return name

@@ -1,5 +1,8 @@
 """Pairs with several labels cost what their labels cost."""
 
+import random
+
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -30,6 +33,19 @@ def test_sets_of_every_size_sum_their_rows_and_equal_sets_share_an_id():
     sets, table = [[1, 2, 3], [4], [2, 1], [1, 2, 3, 4, 5], [3, 5], [1, 2], [2, 3, 5]], torch.randn(6, 4)
     torch.testing.assert_close(summed_rows(sets, table), torch.stack([table[each].sum(0) for each in sets]))
     assert len(one_edge_a_row(sets)._label_sets.starts) == 5
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_sets_with_repeats_and_zeros_get_one_id_each(seed):
+    draw = random.Random(seed)
+    sets = [draw.choices(range(3 + seed // 2), k=draw.randrange(12)) for _ in range(60)]
+    graph, distinct = one_edge_a_row(sets), [sorted({*each} - {0}) for each in sets]
+    first_id, starts, labels = graph._label_sets
+    members = [each.tolist() for each in labels.tensor_split(starts[1:])]
+    ids = graph._layout.edges()[2].tolist()
+    assert [[x] if x < first_id else members[x - first_id] for x in ids] == [*filter(None, distinct)]
+    assert len(members) == len({tuple(each) for each in distinct if len(each) > 1})
+    assert graph._layout.max_label == max(ids)
 
 
 def test_one_large_set_does_not_set_the_cost_of_the_others():

@@ -116,7 +116,7 @@ def test_a_ready_graph_and_segments_need_no_wait_and_nothing_of_n_by_n(target, l
     problem["relations"] = RelationGraph(ready)
     grad_out, work = torch.ones_like(problem["query"]), HostWork()
     work.run(target.run, problem, grad_out)
-    assert not [read for read in work.reads if read is not torch.Tensor.cpu or not launch.INTERPRETED]
+    assert not [read for read in work.reads if not (launch.INTERPRETED and read.startswith("cpu"))]
     assert 0 < work.largest < 128 * 128 // 4
     if target.device == "cuda":
         torch.cuda.set_sync_debug_mode("error")
