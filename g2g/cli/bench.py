@@ -10,11 +10,11 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
+from g2g import devices
 from g2g.cli import options as shared
 from g2g.diagnostics import memory, timing
 from g2g.diagnostics.contenders import CONTENDERS, MODES
 from g2g.diagnostics.workloads import Case
-from g2g.errors import InputError
 from g2g.flags import Options, flag
 from g2g.ops import backends
 
@@ -64,11 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _device(name: str) -> torch.device:
     if name == "auto":
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        torch.ones(1, device=name).item()
-    except (RuntimeError, AssertionError) as error:  # A build without CUDA raises the second.
-        raise InputError(f"--device {name}: {str(error).splitlines()[0]}") from None
-    return torch.device(name)
+    return devices.named(name)
 
 
 def _measure(case: Case) -> Iterator[Row]:

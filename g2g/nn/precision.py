@@ -1,4 +1,4 @@
-"""Whether models compute in bfloat16."""
+"""The floating-point type that models compute in."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -8,17 +8,41 @@ import torch
 from g2g.errors import InputError
 from g2g_kernels import cpu
 
-CHOICES = ("auto", "float32", "bfloat16")
+CHOICES = ("auto", "float32", "bfloat16", "float16")
 
 
-def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    """The automatic choice is bfloat16 where the hardware has instructions for it."""
+def compute_dtype(precision: str, device: torch.device, is_training: bool = False) -> torch.dtype:
+    """The automatic choice is bfloat16 where the hardware has instructions for it.
+
+    A CUDA GPU without them trains in float16, where an overflow shows in the loss. It predicts in float32.
+    """
     if precision not in CHOICES:
         raise InputError(f"precision: expected one of {', '.join(CHOICES)}, got {precision!r}")
     if precision != "auto":
-        return precision == "bfloat16"
+        return getattr(torch, precision)
+    if _has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if is_training and device.type == "cuda" else torch.float32
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    return compute_dtype(precision, device) == torch.bfloat16
+
+
+def autocast(dtype: torch.dtype, device: torch.device) -> torch.autocast:
+    is_half = dtype != torch.float32
+    return torch.autocast(device.type, dtype if is_half else None, enabled=is_half)
+
+
+def in_force(device: torch.device) -> str:
+    """The choice that the autocast around this call stands for."""
+    is_half = torch.is_autocast_enabled(device.type)
+    return str(torch.get_autocast_dtype(device.type)).removeprefix("torch.") if is_half else "float32"
+
+
+def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.version.hip) or torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and "avx512_bf16" in cpu.instruction_sets()
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from g2g.errors import InputError
+from g2g.nn.transfer import upload
 
 _ROW_MULTIPLE = 32  # Matrix libraries prepare a kernel for each new length.
 _SPECIAL = -1
@@ -140,6 +142,12 @@ class Row:
     item: Tensor  # [words]: each word's item
     opening: Tensor  # [items]: each item's opening special token
     first_word: Tensor  # [items]
+    word_counts: tuple[int, ...]  # of each item, for the host
+
+    @property
+    def word_starts(self) -> list[int]:
+        """`first_word`, for the host."""
+        return [0, *itertools.accumulate(self.word_counts[:-1])]
 
     def with_whole_items(self) -> "Row":
         """All of an item's segments see each other. Positions still restart."""
@@ -162,4 +170,5 @@ def pack(items: Sequence[Pieces], device: torch.device) -> Row:
         _starts(lengths),
         _starts(words),
     )
-    return Row(*(torch.from_numpy(array).to(device) for array in arrays))
+    tensors: list[Any] = [*upload(np.concatenate(arrays), device).split([*map(len, arrays)])]
+    return Row(*[*tensors, tuple(words.tolist())])

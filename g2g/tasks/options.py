@@ -21,19 +21,21 @@ def path_or_document(given: Any) -> str | Document:
 
 @dataclass(kw_only=True)
 class HardwareOptions(Options):
-    device: Literal["auto", "cpu", "cuda"] = flag(
-        "auto", "auto takes a GPU if there is one", is_setting=False
+    device: str = flag(
+        "auto", "as torch names it; auto is a CUDA GPU if there is one", "NAME", parse=str, is_setting=False
     )
-    precision: Literal["auto", "float32", "bfloat16"] = flag(
-        "auto", "auto takes bfloat16 if the hardware has it"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = flag(
+        "auto", "auto takes bfloat16 if the hardware has it, and trains an older GPU in float16"
     )
 
     def chosen_device(self) -> str:
         import torch
 
-        if self.device == "cuda" and not torch.cuda.is_available():
-            raise InputError("--device cuda: torch sees no GPU")
-        return "cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu"
+        from g2g import devices
+
+        if self.device == "auto":
+            return "cuda" if torch.cuda.is_available() else "cpu"
+        return str(devices.named(self.device))
 
 
 @dataclass(kw_only=True)

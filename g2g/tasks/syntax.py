@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from g2g.formats.document import Document, Sentence, Tree, sentences_of
 from g2g.formats.trees import arcs_of, deprels_of
-from g2g.nn import familiarity, saving, trees
+from g2g.nn import familiarity, precision, saving, trees
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.subwords import Row
 from g2g.ops import RelationGraph
@@ -73,9 +73,10 @@ class TreeReader(TaskModel):
         if self.config.start == "empty":
             return [None] * len(sentences)
         if self._parser is not None:
-            precision = "bfloat16" if torch.is_autocast_enabled(self.device.type) else "float32"
             documents = (Document([sentence]) for sentence in sentences)
-            parsed = self._parser.to(self.device).predict_many(documents, precision=precision)
+            parsed = self._parser.to(self.device).predict_many(
+                documents, precision=precision.in_force(self.device)
+            )
             sentences = list(sentences_of(parsed))
         found = [arcs_of(sentence) if required or _has_arcs(sentence) else None for sentence in sentences]
         if None in found:
@@ -92,8 +93,7 @@ class TreeReader(TaskModel):
         if self.training:
             dropped = (torch.rand(len(given)) < _TREE_DROPOUT).tolist()
             given = [None if is_dropped else tree for tree, is_dropped in zip(given, dropped, strict=True)]
-        sizes = row.item.bincount().tolist()
-        filled = [tree or trees.no_arcs(size) for tree, size in zip(given, sizes, strict=True)]
+        filled = [tree or trees.no_arcs(size) for tree, size in zip(given, row.word_counts, strict=True)]
         return trees.encode(row, filled, self.deprel_ids)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **options: Any) -> None:

@@ -18,8 +18,9 @@ from g2g.formats.text import Text, as_document
 from g2g.nn import familiarity, refinement, saving, vocabulary
 from g2g.nn.blocks import block_tokens
 from g2g.nn.encoder import GraphEncoder
-from g2g.nn.precision import in_float32, uses_bfloat16
+from g2g.nn.precision import autocast, compute_dtype, in_float32
 from g2g.nn.subwords import Pieces, runs, split_words
+from g2g.nn.transfer import upload
 from g2g.tasks.options import TrainingOptions
 
 MAX_WORDS = 20_000  # The scores of a sentence's pairs take 4 n^2 bytes when a tree is decoded.
@@ -112,7 +113,7 @@ class TaskModel(PreTrainedModel):
     ) -> Document:
         """Annotates raw text, sentences as lists of words, or a copy of a `Document`.
 
-        `passes` caps the refinement. `precision` is "float32", "bfloat16", or "auto" for the faster here.
+        `passes` caps the refinement. `precision` is "auto", "float32", "bfloat16" or "float16".
         `language` is a code such as "es", and picks the rules that split raw text.
         """
         return next(self.predict_many([text], passes=passes, precision=precision, language=language))
@@ -131,9 +132,9 @@ class TaskModel(PreTrainedModel):
         if passes is not None and passes < 1:
             raise InputError(f"passes: expected 1 or more, got {passes}")
         check_language(language)
-        bfloat16, said = uses_bfloat16(precision, self.device), set[str]()
+        dtype, said = compute_dtype(precision, self.device), set[str]()
         for documents in _chunks(as_document(text, language) for text in texts):
-            with self._predicting(bfloat16):
+            with self._predicting(dtype):
                 items = self.make_items(documents)
                 for difference in familiarity.differences(self._training_data(), documents, self.tokenizer):
                     if difference not in said:
@@ -143,17 +144,18 @@ class TaskModel(PreTrainedModel):
             yield from documents
 
     @contextlib.contextmanager
-    def _predicting(self, bfloat16: bool) -> Iterator[None]:
+    def _predicting(self, dtype: torch.dtype) -> Iterator[None]:
         """A transformer computes in the type that it was converted to. Scorers always have float32."""
         transformers = [encoder.transformer for encoder in self.encoders()]
         inner = {weight for transformer in transformers for weight in transformer.parameters()}
-        bfloat16 &= all(transformer.dtype in (torch.float32, torch.bfloat16) for transformer in transformers)
+        if any(transformer.dtype not in (torch.float32, dtype) for transformer in transformers):
+            dtype = torch.float32
         was_training = self.training
         try:
             with (
                 in_float32(weight for weight in self.eval().parameters() if weight not in inner),
                 torch.no_grad(),
-                torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16),
+                autocast(dtype, self.device),
             ):
                 yield
         finally:
@@ -184,7 +186,7 @@ class TaskModel(PreTrainedModel):
 
     def _columns(self, width: int, table: Iterable[Sequence[int]]) -> torch.Tensor:
         """[width, rows] on the model's device."""
-        return torch.tensor([*table], dtype=torch.long, device=self.device).view(-1, width).T
+        return upload([*table], self.device).view(-1, width).T
 
     def encoders(self) -> list[GraphEncoder]:
         return [module for module in self.children() if isinstance(module, GraphEncoder)]

@@ -16,10 +16,10 @@ from transformers.utils import logging
 from g2g.errors import InputError
 from g2g.formats.document import Document, copy_document, sentences_of
 from g2g.nn import familiarity, saving, vocabulary
-from g2g.nn.precision import uses_bfloat16
 from g2g.tasks.options import Data, TrainingOptions
 from g2g.tasks.task import Task
 from g2g.tasks.task_model import Corpus, TaskModel
+from g2g.training.arguments import Arguments
 from g2g.training.batches import TokenBatches
 from g2g.training.folder import Checkpoints, RunFolder
 from g2g.training.progress import Report
@@ -140,15 +140,15 @@ def _trainer(
 
 
 def _trainer_arguments(options: TrainingOptions, folder: RunFolder, best_by: str) -> TrainingArguments:
-    device = torch.device(options.chosen_device())
-    arguments = TrainingArguments(
+    return Arguments.on(
+        torch.device(options.chosen_device()),
+        options.precision,
         output_dir=str(folder.checkpoints),
         num_train_epochs=options.epochs,
         max_steps=options.max_steps or -1,
         warmup_steps=0.06,
         seed=options.seed,
-        use_cpu=device.type == "cpu",
-        bf16=uses_bfloat16(options.precision, device),
+        logging_nan_inf_filter=False,  # It would wait for the device, and `training_step` has checked.
         logging_strategy="epoch",
         eval_strategy="epoch",
         save_strategy="epoch",
@@ -159,8 +159,6 @@ def _trainer_arguments(options: TrainingOptions, folder: RunFolder, best_by: str
         disable_tqdm=True,
         report_to="none",
     )
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel cannot split a packed row; torchrun serves.
-    return arguments
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The Trainer, with a backward for each refinement pass and a task's own development scores."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,11 @@ class RefinementTrainer(Trainer):
         super().__init__(*args, **kwargs)
         self.passes, self.batch_tokens, self.score = passes, batch_tokens, score
         self.embedding_gradients: dict[nn.Embedding, Tensor] = {}
+        if (
+            self.args.fp16 and self.accelerator.scaler is None
+        ):  # On a CPU, accelerate would ignore the choice.
+            self.accelerator.native_amp = True
+            self.accelerator.scaler = torch.amp.GradScaler(self.args.device.type)
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         items: Any = self.train_dataset
@@ -45,12 +51,11 @@ class RefinementTrainer(Trainer):
         total = torch.zeros((), device=self.args.device)
         no_sync = functools.partial(self.accelerator.no_sync, model)
         for loss in refinement.losses(model, inputs["items"], self.passes, no_sync):
-            self.accelerator.backward(loss)
+            self.accelerator.backward(loss)  # In float16, all passes of a step share one loss scale.
             total += loss.detach()
         if not total.isfinite():
-            raise InputError(
-                f"the loss is {float(total)} at step {self.state.global_step + 1}; lower the rates"
-            )
+            cure = "lower the rates" + ", or pass --precision float32" * self.args.fp16
+            raise InputError(f"the loss is {float(total)} at step {self.state.global_step + 1}; {cure}")
         return total
 
     def _reuse_embedding_gradients(self) -> None:
@@ -70,6 +75,11 @@ class RefinementTrainer(Trainer):
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         # A tie goes to the later epoch, which has gone on learning what the score does not show.
         return {name: value + 1e-12 * self.state.global_step for name, value in metrics.items()}
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if not math.isfinite(logs.get("grad_norm", 0)):  # Loss scaling skipped that update. JSON has no inf.
+            del logs["grad_norm"]
+        super().log(logs, *args, **kwargs)
 
     def floating_point_ops(self, inputs: Any) -> int:
         return 0
