@@ -19,7 +19,9 @@ def run(setting: Setting) -> Result:
             _cmake(Path(folder), {"G2G_CUDA": "0"}, "--target", "help")
     else:
         architecture = "{}.{}".format(*torch.cuda.get_device_capability())
-        _cmake(ROOT / "build/gpu-check", {"TORCH_CUDA_ARCH_LIST": architecture})
+        # The others come first, so that an nvcc that fails leaves them to the later stages.
+        for targets in (["--target", "_cpu", "_mst"], []):
+            _cmake(ROOT / "build/gpu-check", {"TORCH_CUDA_ARCH_LIST": architecture}, *targets)
     return {}
 
 
