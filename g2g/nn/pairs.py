@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from g2g.nn.ranges import rows
+from g2g.nn.transfer import upload
 
 Allows = Callable[[Tensor, Tensor], Tensor]  # from the places in their item of a source and a target
 
@@ -36,7 +37,7 @@ def similar_sizes(sizes: Sequence[int]) -> list[list[int]]:
 
 
 class Group(NamedTuple):
-    items: Tensor  # [G]
+    items: list[int]
     sizes: list[int]
     nodes: Tensor  # [G, M], with -1 for padding
 
@@ -66,10 +67,9 @@ def groups(sizes: Sequence[int], device: torch.device) -> list[Group]:
     starts, found = [0, *itertools.accumulate(sizes)], []
     for items in similar_sizes(sizes):
         lengths = [sizes[item] for item in items]
-        table = torch.tensor([items, lengths, [starts[item] for item in items]], device=device)
+        first, length = upload([[starts[item] for item in items], lengths], device)[..., None]
         places = torch.arange(max(lengths), device=device)
-        nodes = (table[2, :, None] + places).where(places < table[1, :, None], -1)
-        found.append(Group(table[0], lengths, nodes))
+        found.append(Group(items, lengths, (first + places).where(places < length, -1)))
     return found
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from g2g.formats.document import Tree
 from g2g.nn.subwords import Row
+from g2g.nn.transfer import upload
 from g2g.ops import RelationGraph
 
 _RESERVED = 2  # after the treebank's relations: one that training did not see, and "later piece of a word"
@@ -22,7 +23,8 @@ def flatten(
     """Each word's head, as its sentence numbers it, and relation."""
     heads = [head for tree in trees for head in tree.heads]
     deprels = [deprel_ids.get(deprel, len(deprel_ids)) for tree in trees for deprel in tree.deprels]
-    return torch.tensor(heads, device=device), torch.tensor(deprels, device=device)
+    both = upload([heads, deprels], device)
+    return both[0], both[1]
 
 
 def head_pieces(row: Row, heads: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from g2g.formats.document import Document, Sentence, Tree, nonempty_sentences, s
 from g2g.nn import subwords
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import Item, PassInput, PassOutput
+from g2g.nn.transfer import download, upload
 from g2g.tasks.collocation import CollocationOptions
 from g2g.tasks.syntax import TreeConfig, TreeReader
 from g2g.tasks.task_model import Corpus
@@ -69,14 +70,14 @@ class CollocationTagger(TreeReader):
         vectors = self.dropout(self.encoder(row, self.optional_trees(row, [item.tree for item in items])))
         scores = self.tagger(rows(vectors, row.first)).float()
         if batch.loss_weights is None:
-            best = scores.argmax(1).split([len(item.sentence.words) for item in items])
-            return PassOutput(None, [_well_formed([self.tags[tag] for tag in ids.tolist()]) for ids in best])
+            best = download(*scores.argmax(1).split(list(row.word_counts)))
+            return PassOutput(None, [_well_formed([self.tags[tag] for tag in ids]) for ids in best])
         tags = [self.tags.index(tag) for item in items for tag in collocations.tags_of(item.sentence)]
         by_sentence = (item.sentence.collocations for item in items)
         functions = [1 + self.functions.index(found[0].function) if found else 0 for found in by_sentence]
         function_scores = self.function(rows(vectors, row.opening)).float()
-        tag_loss = nn.functional.cross_entropy(scores, row.ids.new_tensor(tags))
-        function_loss = nn.functional.cross_entropy(function_scores, row.ids.new_tensor(functions))
+        tag_loss = nn.functional.cross_entropy(scores, upload(tags, self.device))
+        function_loss = nn.functional.cross_entropy(function_scores, upload(functions, self.device))
         return PassOutput(tag_loss + function_loss, None)
 
     def annotate(self, item: CollocationItem, history: list[list[str]]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from g2g.formats.trees import first_fault
 from g2g.metrics.edges import edges_of
 from g2g.nn import pairs
 from g2g.nn.ranges import rows
+from g2g.nn.transfer import download, upload
 from g2g.ops import chu_liu_edmonds
 
 _PRIOR = -3.0  # Most pairs have no edge.
@@ -39,22 +41,21 @@ class Scores(NamedTuple):
     @torch.no_grad()
     def best_pairs(self, most_per_node: float) -> Tensor:
         """[2, pairs]: the source and target of each."""
-        found = (
-            self._best_tree(group) if self.decoding == "tree" else self._best_edges(group, most_per_node)
-            for group in self.groups
-        )
-        return torch.cat([*found], 1)
+        if self.decoding == "tree":
+            found = [*map(_best_tree, self.groups, download(*map(self._arcs, self.groups)))]
+        else:
+            found = [self._best_edges(group, most_per_node) for group in self.groups]
+        ends = torch.cat([each.flatten(1) for each in found], 1)  # A source of -1 stands for no pair.
+        return ends[:, ends[0] >= 0]
 
     def _allows(self) -> pairs.Allows | None:
         return torch.ge if self.decoding == "ordered" else None
 
-    def _best_tree(self, group: pairs.Group) -> Tensor:
+    def _arcs(self, group: pairs.Group) -> Tensor:
         # The decoder's node 0 stands above the root. A node's score with itself is that of being the root.
         arcs = group._replace(nodes=nn.functional.pad(group.nodes, (1, 0))).scores(self.sources, self.targets)
         arcs[:, :, 0] = arcs.diagonal(0, 1, 2).clone()
-        heads = chu_liu_edmonds(arcs, [size + 1 for size in group.sizes])[:, 1:]
-        targets = group.nodes.gather(1, (heads - 1).clamp(min=0)).where(heads > 0, group.nodes)
-        return torch.stack([group.nodes, targets])[:, group.nodes >= 0]
+        return arcs
 
     def _best_edges(self, group: pairs.Group, most_per_node: float) -> Tensor:
         (count, width), device = group.nodes.shape, group.nodes.device
@@ -70,9 +71,15 @@ class Scores(NamedTuple):
             places = torch.cat([places, block.start * width + in_block], 1)
             best, kept = best.topk(min(max(limits), best.shape[1]), 1)
             places = places.gather(1, kept)
-        is_in_limit = torch.arange(best.shape[1], device=device) < places.new_tensor(limits)[:, None]
-        item, rank = ((best + _PRIOR > 0) & is_in_limit).nonzero(as_tuple=True)
-        return group.nodes[item, torch.stack([places[item, rank] // width, places[item, rank] % width])]
+        is_in_limit = torch.arange(best.shape[1], device=device) < upload(limits, device)[:, None]
+        source, target = (group.nodes.gather(1, place) for place in (places // width, places % width))
+        return torch.stack([source.where((best + _PRIOR > 0) & is_in_limit, -1), target])
+
+
+def _best_tree(group: pairs.Group, arcs: np.ndarray) -> Tensor:
+    heads = upload(chu_liu_edmonds(arcs, [size + 1 for size in group.sizes]), group.nodes.device)[:, 1:]
+    targets = group.nodes.gather(1, (heads - 1).clamp(min=0)).where(heads > 0, group.nodes)
+    return torch.stack([group.nodes, targets])
 
 
 def _loss_if_unlinked(scores: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 
 from g2g.formats.document import Edge
 from g2g.nn.subwords import Row
+from g2g.nn.transfer import upload
 from g2g.ops import RelationGraph
 
 _LATER_PIECE, _UNKNOWN, _RESERVED = 0, 1, 2
@@ -27,15 +28,14 @@ class Encoding:
             for item, edges in enumerate(side)
             for source, target, label in edges or ()
         ]
-        item, source, target, kind = row.ids.new_tensor(table).view(-1, 4).T
+        item, source, target, kind = upload(table, row.ids.device).view(-1, 4).T
         word_start, pieces = row.first[row.word], torch.arange(len(row.ids), device=item.device)
-        later = pieces[(row.word >= 0) & (word_start != pieces)]
-        source = torch.cat([row.first[row.first_word[item] + source], later])
-        target = torch.cat([row.first[row.first_word[item] + target], word_start[later]])
-        label = 1 + torch.cat([kind, torch.full_like(later, _LATER_PIECE)])
-        rows, columns, labels = map(
-            torch.cat, ((source, target), (target, source), (label, label + self._kinds))
-        )
+        is_later = (row.word >= 0) & (word_start != pieces)  # The others get label 0, which adds no edge.
+        source = torch.cat([row.first[row.first_word[item] + source], pieces])
+        target = torch.cat([row.first[row.first_word[item] + target], word_start])
+        label = torch.cat([1 + kind, (1 + _LATER_PIECE) * is_later])
+        back = (label + self._kinds) * (label > 0)
+        rows, columns, labels = map(torch.cat, ((source, target), (target, source), (label, back)))
         shape = (1, len(row.ids), len(row.ids))
         return RelationGraph.from_edges(
             torch.zeros_like(rows), rows, columns, labels, shape, multi_label=True

@@ -22,6 +22,7 @@ from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import Item, PassInput, PassOutput, after_each_pass
 from g2g.nn.scorers import PairClassifier, PairScorer
+from g2g.nn.transfer import upload
 from g2g.tasks.graph import GraphOptions, decoding
 from g2g.tasks.graph.encoding import Encoding
 from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel, check_length
@@ -132,13 +133,13 @@ class GraphModel(TaskModel):
         row = subwords.pack([item.pieces for item in items], self.device).with_whole_items()
         relations = self.encoding.encode(row, [item.sentence.input_edges for item in items], batch.previous)
         vectors = rows(self.encoder(row, relations), row.first).float()
-        groups = pairs.groups([len(item.pieces.first) for item in items], self.device)
+        groups = pairs.groups(row.word_counts, self.device)
         with torch.autocast(self.device.type, enabled=False):
             sources, targets = self.pairs(vectors)
             scores, loss = decoding.Scores(sources, targets, groups, self.config.decoding), None
             if batch.loss_weights is not None:
                 losses = self._losses(items, scores, vectors, row)
-                loss = (losses * losses.new_tensor(batch.loss_weights)[row.item]).mean()
+                loss = (losses * upload(batch.loss_weights, self.device, losses.dtype)[row.item]).mean()
             return PassOutput(loss, self._decode(scores, vectors, row) if batch.needs_graphs else None)
 
     def _classify(self, vectors: Tensor, source: Tensor, target: Tensor) -> list[Tensor]:
@@ -155,7 +156,7 @@ class GraphModel(TaskModel):
         """[nodes]: of the edges that leave each."""
         edges = [
             Edge(start + edge.source, start + edge.target, edge.label)
-            for start, item in zip(row.first_word.tolist(), items, strict=True)
+            for start, item in zip(row.word_starts, items, strict=True)
             for edge in map(self._turned, item.sentence.edges or ())
         ]
         sizes = Counter(edge[:2] for edge in edges)
@@ -168,15 +169,18 @@ class GraphModel(TaskModel):
 
     @torch.no_grad()
     def _decode(self, scores: decoding.Scores, vectors: Tensor, row: subwords.Row) -> list[Edges]:
-        found: list[tuple[int, int, int]] = []
-        ranks = torch.arange(self.config.most_labels, device=self.device)
+        tables = []  # A row for each pair: its ends, its number of labels, and the likeliest labels.
         for ends in scores.best_pairs(self.config.most_pairs_per_node).split(_PAIRS_AT_ONCE, 1):
             labels, how_many = self._classify(vectors, *ends)
-            is_taken = ranks <= how_many.argmax(1, keepdim=True)
-            pair, rank = is_taken.nonzero(as_tuple=True)
-            label = labels.topk(self.config.most_labels, 1).indices[pair, rank]
-            found += zip(*ends[:, pair].tolist(), label.tolist(), strict=True)
-        item_of, starts = row.item.tolist(), row.first_word.tolist()
+            likeliest = labels.topk(self.config.most_labels, 1).indices
+            tables.append(torch.cat([ends.T, 1 + how_many.argmax(1, keepdim=True), likeliest], 1))
+        found = [
+            (source, target, index)
+            for source, target, count, *indices in torch.cat(tables).tolist()
+            for index in indices[:count]
+        ]
+        item_of = [item for item, count in enumerate(row.word_counts) for _ in range(count)]
+        starts = row.word_starts
         graphs: list[list[Edge]] = [[] for _ in starts]
         for source, target, index in sorted(found):
             if source != target or self.config.has_loops:

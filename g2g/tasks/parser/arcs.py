@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from g2g.nn import pairs
+from g2g.nn.transfer import download, upload
 from g2g.ops import chu_liu_edmonds
 
 
@@ -28,6 +29,7 @@ class Arcs(NamedTuple):
     def best_heads(self) -> Tensor:
         """[words]. Softmax shifts all of a word's scores alike, so the best tree needs none."""
         best = self.words.new_empty(len(self.heads) + 1)  # The last takes the padding.
-        for group in self.groups:
-            best[group.nodes] = chu_liu_edmonds(group.scores(self.dependents, self.heads), group.sizes)
+        scores = download(*(group.scores(self.dependents, self.heads) for group in self.groups))
+        for group, matrices in zip(self.groups, scores, strict=True):
+            best[group.nodes] = upload(chu_liu_edmonds(matrices, group.sizes), best.device)
         return best[self.words]

@@ -19,6 +19,7 @@ from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import Item, PassInput, PassOutput, after_each_pass
 from g2g.nn.scorers import LabelScorer, PairScorer
+from g2g.nn.transfer import upload
 from g2g.tasks.parser import PARSER, ParserOptions
 from g2g.tasks.parser.arcs import Arcs
 from g2g.tasks.syntax import TreeConfig, TreeReader
@@ -122,9 +123,7 @@ class Parser(TreeReader):
         items, trees = batch.items, [tree for tree in batch.previous if tree is not None]
         row = subwords.pack([item.pieces for item in items], self.device)
         relations = graph.encode(row, trees, self.deprel_ids) if trees else None
-        tags = torch.tensor(
-            [tag for item in items for tag in item.tags], dtype=torch.long, device=self.device
-        )
+        tags = upload([tag for item in items for tag in item.tags], self.device)
         vectors = self.encoder(row, relations, tags).float()
         sizes = [len(item.sentence.words) for item in items]
         with torch.autocast(self.device.type, enabled=False):  # bfloat16 would tie close arcs.
@@ -135,7 +134,7 @@ class Parser(TreeReader):
                 losses = arcs.losses(heads)
                 labels = self._score_labels(vectors, row, heads)
                 losses = losses + nn.functional.cross_entropy(labels, deprels, reduction="none")
-                loss = (losses * losses.new_tensor(batch.loss_weights)[row.item]).mean()
+                loss = (losses * upload(batch.loss_weights, self.device, losses.dtype)[row.item]).mean()
             decoded = self._decode(arcs.best_heads(), vectors, row, sizes) if batch.needs_graphs else None
         return PassOutput(loss, decoded)
 
@@ -154,8 +153,9 @@ class Parser(TreeReader):
 
     @torch.no_grad()
     def _decode(self, heads: Tensor, vectors: Tensor, row: subwords.Row, sizes: list[int]) -> list[Tree]:
-        deprels = [self.deprels[i] for i in self._score_labels(vectors, row, heads).argmax(1).tolist()]
-        all_heads, bounds = heads.tolist(), itertools.pairwise([0, *itertools.accumulate(sizes)])
+        all_heads, labels = torch.stack([heads, self._score_labels(vectors, row, heads).argmax(1)]).tolist()
+        deprels = [self.deprels[label] for label in labels]
+        bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
         return [Tree(tuple(all_heads[start:stop]), tuple(deprels[start:stop])) for start, stop in bounds]
 
     def annotate(self, item: ParserItem, history: list[Tree]) -> None:

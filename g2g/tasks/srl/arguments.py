@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from g2g.nn import pairs
 from g2g.nn.ranges import log_bucket, pool, rows
 from g2g.nn.scorers import PairScorer
+from g2g.nn.transfer import upload
 
 _BUCKETS = 11
 _GOLD_BONUS = 1e4  # In training, gold boundaries are always proposed.
@@ -20,7 +21,7 @@ class Predicates(NamedTuple):
     head: Tensor
     first: Tensor
     last: Tensor
-    sentence: Tensor
+    sentence: list[int]
 
 
 class Spans(NamedTuple):
@@ -79,18 +80,17 @@ class ArgumentScorer(nn.Module):
         priors = torch.zeros_like(chosen, dtype=torch.float32)
         loss = priors.new_zeros(())
         for group in groups:
-            members = torch.isin(predicates.sentence, group.items).nonzero()[:, 0]
-            sentence = torch.searchsorted(group.items, predicates.sentence[members])
+            slots = {item: slot for slot, item in enumerate(group.items)}
+            table = [(at, slots[item]) for at, item in enumerate(predicates.sentence) if item in slots]
+            members, sentence = upload(table, chosen.device).view(-1, 2).T
             words = group.nodes[sentence]  # [members, longest]
             place = sentence * words.shape[1] + predicates.head[members] - words[:, 0]
             scores = rows(group.scores(sources, targets).flatten(0, 1), place).float() + _PRIOR
             is_gold = torch.zeros_like(scores)
             if gold is not None:
-                is_here = torch.isin(gold[0], members)
-                predicate = torch.searchsorted(members, gold[0][is_here])
-                is_gold[predicate, gold[1][is_here] - words[predicate, 0]] = 1
+                is_gold = _marks(words, members, len(chosen), *gold)
                 losses = nn.functional.binary_cross_entropy_with_logits(scores, is_gold, reduction="none")
-                loss = loss + losses[words >= 0].sum()
+                loss = loss + losses.where(words >= 0, 0).sum()
             ranks = (scores.detach() + _GOLD_BONUS * is_gold).masked_fill(words < 0, -torch.inf)
             best = ranks.topk(min(self.ends, words.shape[1]), 1).indices
             chosen[members, : best.shape[1]] = words.gather(1, best)
@@ -141,10 +141,20 @@ class ArgumentScorer(nn.Module):
         return self.output(nn.functional.gelu(a + p + self.product(a_factor * p_factor)))
 
 
+def _marks(words: Tensor, members: Tensor, num_predicates: int, predicate: Tensor, word: Tensor) -> Tensor:
+    """Like `words`, which has a row for each predicate among `members`: 1 at each listed predicate's word."""
+    size = words.numel()
+    row_start = torch.arange(0, size, words.shape[1], device=words.device) - words[:, 0]
+    # The words of other predicates mark a spare cell.
+    offset = members.new_full((num_predicates,), size).index_copy_(0, members, row_start)
+    cells = (offset[predicate] + word).clamp(max=size)
+    return torch.zeros(size + 1, device=words.device).index_fill_(0, cells, 1)[:-1].view(words.shape)
+
+
 def loss(spans: Spans, scores: Tensor, gold: Spans, roles: Tensor, words: int) -> Tensor:
     """Cross-entropy over roles and no role, summed over the proposed spans."""
     keys = torch.cat([(side.predicate * words + side.first) * words + side.last for side in (spans, gold)])
-    keys, place = keys.unique(return_inverse=True)
+    place = torch.searchsorted(keys.sort().values, keys)
     target = torch.zeros_like(keys).scatter_reduce(0, place[len(scores) :], roles + 1, "amax")
     return nn.functional.cross_entropy(
         nn.functional.pad(scores, (1, 0)), target[place[: len(scores)]], reduction="sum"

@@ -141,10 +141,12 @@ class RoleLabeller(TreeReader):
         row = subwords.pack([item.pieces for item in items], self.device)
         relations = self.optional_trees(row, [item.tree for item in items])
         vectors = rows(self.encoder(row, relations), row.first).float()
-        is_predicate, starts = self.is_predicate(vectors)[:, 0].float(), row.first_word.tolist()
-        frames = list(self._frames(items, starts, (is_predicate > 0).tolist()))
-        places = ((starts[at] + frame.head, *_ends(frame.predicate, starts[at]), at) for at, frame in frames)
-        predicates = Predicates(*self._columns(4, places))
+        is_predicate, starts = self.is_predicate(vectors)[:, 0].float(), row.word_starts
+        found = (is_predicate > 0).tolist() if any(item.given is None for item in items) else []
+        frames = list(self._frames(items, starts, found))
+        places = ((starts[at] + frame.head, *_ends(frame.predicate, starts[at])) for at, frame in frames)
+        head, first, last = self._columns(3, places)
+        predicates = Predicates(head, first, last, [at for at, _ in frames])
         words = [items[at].sentence.words[frame.head] for at, frame in frames]
         predicate_vectors, senses = rows(vectors, predicates.head), [frame.sense for _, frame in frames]
         sizes = [len(item.sentence.words) for item in items]

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from g2g.formats.document import Sentence, Word
 from g2g.nn.ranges import rows
+from g2g.nn.transfer import upload
 
 
 def lexicon_of(sentences: Iterable[Sentence]) -> dict[str, list[str]]:
@@ -35,14 +36,14 @@ class SenseScorer(nn.Module):
         known = [self.by_form.get(word.form.lower()) or self.by_lemma.get(_lemma(word), []) for word in words]
         most = max([1, *map(len, known)])
         padded = [[*senses, *[-1] * (most - len(senses))] for senses in known]
-        choices = torch.tensor(padded, dtype=torch.long, device=vectors.device).view(-1, most)
+        choices = upload(padded, vectors.device).view(-1, most)
         scores = (rows(self.table, choices.clamp(min=0)) * self.projection(vectors)[:, None]).sum(2)
         return choices, scores.masked_fill(choices < 0, -1e4)
 
     def loss(self, vectors: Tensor, words: Sequence[Word], gold: Sequence[str | None]) -> Tensor:
         choices, scores = self(vectors, words)
-        right = choices.new_tensor([self.ids.get(sense or "", -2) for sense in gold])
-        return -scores.log_softmax(1)[choices == right[:, None]].sum()
+        right = upload([self.ids.get(sense or "", -2) for sense in gold], vectors.device)
+        return -scores.log_softmax(1).where(choices == right[:, None], 0).sum()
 
     def decode(self, vectors: Tensor, words: Sequence[Word]) -> list[str]:
         """An unknown word gets its first sense."""

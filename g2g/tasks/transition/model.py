@@ -15,6 +15,7 @@ from g2g.nn import subwords, trees
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import Item, PassInput, PassOutput
+from g2g.nn.transfer import download, upload
 from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel, check_length
 from g2g.tasks.transition import TransitionOptions, layout
 from g2g.tasks.transition.summaries import Composition, History
@@ -118,8 +119,8 @@ class TransitionParser(TaskModel):
         actions = (item.actions[step] for _, item, step in steps)
         gold = ((action.move, self.deprel_ids.get(action.deprel, -1)) for action in actions)
         move, deprel = self._columns(2, gold)
-        is_arc = deprel >= 0
-        loss = nn.functional.cross_entropy(labels[is_arc, move[is_arc]], deprel[is_arc], reduction="sum")
+        of_direction = labels[:, Move.LEFT].where((move == Move.LEFT)[:, None], labels[:, Move.RIGHT])
+        loss = nn.functional.cross_entropy(of_direction, deprel, ignore_index=-1, reduction="sum")
         return PassOutput(nn.functional.cross_entropy(moves, move) + loss / len(states), None)
 
     def _parse(self, items: Sequence[TransitionItem]) -> list[Tree]:
@@ -133,8 +134,8 @@ class TransitionParser(TaskModel):
                     state.apply(Action(Move.SHIFT))
             encoded = fixed or self._encode([items[at] for at in active], unfinished)
             moves, labels = self._score(encoded, active if fixed else range(len(active)), unfinished)
-            choices = zip(unfinished, moves.argmax(1).tolist(), labels.argmax(2).tolist(), strict=True)
-            for state, move, best in choices:
+            choices = download(moves.argmax(1), labels.argmax(2))
+            for state, move, best in zip(unfinished, *choices, strict=True):
                 state.apply(Action(Move(move), self.deprels[best[move]] if move <= Move.RIGHT else ""))
         return [state.tree() for state in states]
 
@@ -150,7 +151,7 @@ class TransitionParser(TaskModel):
         if self.config.graph_input:
             graph = trees.encode(row, [state.tree() for state in states], {})
             deprels = [self.deprel_ids.get(deprel, -1) for state in states for deprel in state.deprels]
-            tags = row.ids.new_tensor(deprels)
+            tags = upload(deprels, self.device)
         return self.encoder(row, graph, tags, added), row
 
     def _state_input(
@@ -162,12 +163,12 @@ class TransitionParser(TaskModel):
         )
         row = subwords.pack(pieces, self.device)
         row = dataclasses.replace(row, position=row.position.clamp(max=self.encoder.segment_limit - 1))
-        kinds = torch.from_numpy(np.concatenate(lists)).to(self.device)
+        kinds = upload(np.concatenate(lists), self.device)
         added = rows(list_vectors, nn.functional.pad(kinds, (0, len(row.ids) - len(kinds))))
         if self.composition is not None:
-            ids = torch.from_numpy(np.concatenate([item.pieces.ids[item.pieces.first] for item in items]))
-            vectors = self.encoder.transformer.get_input_embeddings()(ids.to(self.device))
-            change = self.composition(vectors, states, row.first_word.tolist())
+            ids = np.concatenate([item.pieces.ids[item.pieces.first] for item in items])
+            vectors = self.encoder.transformer.get_input_embeddings()(upload(ids, self.device))
+            change = self.composition(vectors, states, row.word_starts)
             added = added + rows(change, row.word.clamp(min=0)) * (row.word >= 0)[:, None]
         return row, added
 
@@ -184,7 +185,7 @@ class TransitionParser(TaskModel):
         with torch.autocast(self.device.type, enabled=False):
             moves = self.moves(torch.cat([words.flatten(1), *past], 1))
             labels = self.labels(torch.cat([words[:, :2].flatten(1), *past], 1)).view(len(states), 2, -1)
-        is_legal = torch.tensor([state.legal() for state in states], device=self.device)
+        is_legal = upload([state.legal() for state in states], self.device, torch.bool)
         return moves.nan_to_num().masked_fill(~is_legal, -torch.inf), labels
 
     def annotate(self, item: TransitionItem, history: list[Tree]) -> None:

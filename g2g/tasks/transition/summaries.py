@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from g2g.nn.pairs import similar_sizes
 from g2g.nn.ranges import rows
+from g2g.nn.transfer import upload
 from g2g.tasks.transition.system import Move, State
 
 
@@ -23,7 +24,7 @@ class History(nn.Module):
     def forward(self, states: Sequence[State]) -> Tensor:
         groups = similar_sizes([len(state.actions) for state in states])
         found = torch.cat([self._padded([states[at] for at in group]) for group in groups])
-        order = torch.tensor([at for group in groups for at in group], device=found.device)
+        order = upload([at for group in groups for at in group], found.device)
         return rows(found, order.argsort())
 
     def _padded(self, states: Sequence[State]) -> Tensor:
@@ -33,11 +34,12 @@ class History(nn.Module):
             for state in states
         ]
         padded = [[start, *taken, *[start] * (max(lengths) - len(taken))] for taken in steps]
-        moves, deprels = torch.tensor(padded, device=self.moves.weight.device).unbind(2)
-        with torch.autocast(
-            moves.device.type, enabled=False
-        ):  # Each new shape would cost more than it saves.
-            return self.lstm(self.moves(moves) + self.deprels(deprels))[0][range(len(states)), lengths]
+        device = self.moves.weight.device
+        moves, deprels = upload(padded, device).unbind(2)
+        with torch.autocast(device.type, enabled=False):  # Each new shape would cost more than it saves.
+            outputs = self.lstm(self.moves(moves) + self.deprels(deprels))[0]
+        last = [at * outputs.shape[1] + length for at, length in enumerate(lengths)]
+        return rows(outputs.flatten(0, 1), upload(last, device))
 
 
 class Composition(nn.Module):
@@ -64,9 +66,7 @@ class Composition(nn.Module):
                 for state, start in zip(states, starts, strict=True)
                 for word in state.attached[step : step + 1]
             ]
-            head, dependent, deprel = (
-                torch.tensor(arcs, dtype=torch.long, device=vectors.device).view(-1, 3).T
-            )
+            head, dependent, deprel = upload(arcs, vectors.device).view(-1, 3).T
             parts = torch.cat(
                 [rows(composed, head), rows(composed, dependent), rows(self.deprels, deprel)], 1
             )
