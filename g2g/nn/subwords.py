@@ -170,5 +170,6 @@ def pack(items: Sequence[Pieces], device: torch.device) -> Row:
         _starts(lengths),
         _starts(words),
     )
-    tensors: list[Any] = [*upload(np.concatenate(arrays), device).split([*map(len, arrays)])]
-    return Row(*[*tensors, tuple(words.tolist())])
+    tensors = upload(np.concatenate(arrays), device).split([*map(len, arrays)])
+    fields: list[Any] = [*tensors, tuple(words.tolist())]
+    return Row(*fields)

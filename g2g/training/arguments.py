@@ -15,8 +15,8 @@ class Arguments(TrainingArguments):
     @classmethod
     def on(cls, device: torch.device, precision: str, **others: Any) -> "Arguments":
         dtype = compute_dtype(precision, device, is_training=True)
-        halves = {"bf16": dtype == torch.bfloat16, "fp16": dtype == torch.float16}
-        arguments = cls(use_cpu=device.type == "cpu", **halves, **others)
+        others |= {"bf16": dtype == torch.bfloat16, "fp16": dtype == torch.float16}
+        arguments = cls(use_cpu=device.type == "cpu", **others)
         arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel cannot split a packed row; torchrun serves.
         if device.index is not None:
             if arguments.world_size > 1:

@@ -48,7 +48,8 @@ def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gr
         top, inverse = x.pack_rows(stats).split(1, dim=2)
         x.query.masked_fill_(inverse == 0, 0)  # A query that sees nothing is padding, and may hold NaN.
         softmax = Softmax(top, inverse, x.pack_rows(grad_out).mul_(x.keep_scale), x.per_row(), x.per_row())
-        sums = Gradients(*map(torch.zeros_like, (x.query, x.key, x.value)), grads.tables, grads.mask)
+        query, key, value = map(torch.zeros_like, (x.query, x.key, x.value))
+        sums = grads._replace(query=query, key=key, value=value)
         edges = Edges(x)
         plain = PlainCells(x, edges)
         edges.add_to_mean(softmax)

@@ -61,7 +61,8 @@ class ArgumentScorer(nn.Module):
         groups, loss, choices = pairs.groups(sizes, vectors.device), vectors.new_zeros(()), []
         for scorer, end in zip(self.boundaries, ("first", "last"), strict=False):
             marked = None if gold is None else (gold.predicate, getattr(gold, end))
-            proposed, end_loss = self._choose(*scorer(vectors), groups, predicates, marked)
+            sources, targets = scorer(vectors)
+            proposed, end_loss = self._choose(sources, targets, groups, predicates, marked)
             choices.append(proposed)
             loss = loss + end_loss
         spans, prior = self._propose(predicates, choices)
