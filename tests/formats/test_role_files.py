@@ -123,6 +123,7 @@ def test_unannotated_sentences_and_marked_predicates(tmp_path):
         ("propbank.conll", "(ARG0*\t", "ARG0\t", ":1: expected a bracket"),
         ("2009.conll", "1\tThe", "x\tThe", ":1: expected word 1"),
         ("2009.conll", "2\tcat", "7\tcat", ":2: expected word 2"),
+        ("2009.conll", "1\tThe", "Dev set\n\n1\tThe", ":3: this is CoNLL-2009, but the lines before it"),
     ],
 )
 def test_a_fault_gives_file_line_and_cause(name, old, new, message, tmp_path):

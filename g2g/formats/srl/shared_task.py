@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from g2g.errors import InputError
 from g2g.formats import columns
 from g2g.formats.document import Document
 from g2g.formats.srl import brackets, conll2009
@@ -10,7 +11,11 @@ from g2g.formats.srl import brackets, conll2009
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
     layout = None
     for block in columns.blocks(_with_ends_apart(lines)):
-        layout = layout or (conll2009 if conll2009.is_own(block) else brackets)
+        is_2009 = conll2009.is_own(block)
+        layout = layout or (conll2009 if is_2009 else brackets)
+        number, line = block[0]
+        if layout is brackets and is_2009 and columns.split(line)[0] == "1":
+            raise InputError(f"{file}:{number}: this is CoNLL-2009, but the lines before it are not")
         yield Document([layout.parse(block, file)])
 
 
