@@ -15,7 +15,11 @@ from g2g.nn.overrides import override
 
 _TABLE_NAMES = ("position_embeddings", "position_embedding", "embed_positions", "wpe")
 _SCALED_BY_LENGTH = ("dynamic", "longrope", "scaling_beta")  # words in the settings of such rotary positions
-_current: ContextVar[tuple[Tensor, Tensor | None, Tensor] | None] = ContextVar("segments", default=None)
+# Settings under which a token's embedding depends on its neighbours, or on the share of masked tokens.
+_MIXING_SETTINGS = ("trigram_input", "token_dropout")
+_current: ContextVar[tuple[Tensor, Tensor | None, Tensor | None] | None] = ContextVar(
+    "segments", default=None
+)
 
 
 def position_range(model: PreTrainedModel) -> range | None:
@@ -66,14 +70,14 @@ def reach_embeddings(model: PreTrainedModel) -> bool:
     if table is not None and _takes_positions(table) and not any(map(_takes_positions, parts)):
         override(table, "forward", _look_up_announced)  # The decoders of BART's kind count for themselves.
         return True
-    if getattr(model.config, "trigram_input", False):  # An embedding includes its neighbours'.
+    if any(getattr(model.config, name, False) for name in _MIXING_SETTINGS):
         override(model.base_model.get_submodule("embeddings"), "forward", _embed_each_segment)
         return True
     return False
 
 
 @contextmanager
-def announced(segments: Tensor, attention_mask: Tensor | None, position_ids: Tensor) -> Iterator[None]:
+def announced(segments: Tensor, attention_mask: Tensor | None, position_ids: Tensor | None) -> Iterator[None]:
     """Embeddings get no keywords from the model, so this is the only way to them."""
     token = _current.set((segments, attention_mask, position_ids))
     try:
@@ -87,9 +91,9 @@ def _takes_positions(module: nn.Module) -> bool:
 
 
 def _look_up_announced(table: nn.Module, forward: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    if (current := _current.get()) is None:
+    *_, position_ids = _current.get() or (None,)
+    if position_ids is None:
         return forward(*args, **kwargs)
-    *_, position_ids = current
     return forward(*args, **kwargs | {"position_ids": position_ids.flatten()}).view(*position_ids.shape, -1)
 
 
@@ -98,6 +102,9 @@ def _embed_each_segment(embeddings: nn.Module, forward: Callable[..., Tensor], *
         return forward(**inputs)
     segments, attention_mask, _ = current
     given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
+    given.pop(
+        "attention_mask", None
+    )  # Padding is a run of its own, whose real length of 0 ESM would divide by.
     batch = max(map(len, given.values()))
     given = {name: tensor.expand(batch, *tensor.shape[1:]) for name, tensor in given.items()}
     runs = segments if attention_mask is None else 2 * segments.long() + attention_mask.bool()

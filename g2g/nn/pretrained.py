@@ -51,7 +51,9 @@ def add_relations(
         raise InputError(f"this {name} already has relations")
     check_options(num_relations, terms, tie_key_query, norm_key)
     try:
-        layers = _attention_layers(model)
+        _check_before_trial(model)
+        tried, inner = trial.examine(model)
+        layers = _attention_layers(model, tried)
     except InputError as error:
         raise InputError(f"{name} cannot take relations: {error}") from error.__cause__
 
@@ -61,16 +63,14 @@ def add_relations(
         with weight.device:  # While a model is being opened the default is "meta", yet a weight may be real.
             tables = RelationTables(num_relations, heads, terms, **options)
         layer.relation_tables = tables.to(torch.promote_types(weight.dtype, torch.float32))
-    routing.route(model)
+    routing.route(model, inner)
     model.config.attn_implementation = _OPEN_WITH_LOAD
     model.config.g2g_format_version = saving.FORMAT_VERSION
     model.config.g2g_relations = {"num_relations": num_relations, "terms": list(terms), **options}
     return model
 
 
-def _attention_layers(model: PreTrainedModel) -> dict[nn.Module, Heads]:
-    _check_before_trial(model)
-    tried = trial.examine(model)
+def _attention_layers(model: PreTrainedModel, tried: dict[nn.Module, Heads] | None) -> dict[nn.Module, Heads]:
     # What the trial cannot run goes by what it declares: an image model, or a decoder's idle cross-attention.
     layers = {
         module: tried[module] if tried and module in tried else _declared_heads(module, model.config)

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -18,10 +19,15 @@ from g2g.ops import RelationGraph
 from g2g_kernels.arguments import check_integers, check_labels
 
 _KEYWORDS = ("relations", "window", "segments")
+_handed_down: ContextVar[dict[str, Any] | None] = ContextVar("handed_down", default=None)
 
 
-def route(model: PreTrainedModel) -> None:
-    """From now on each attention layer calls its `relation_tables`."""
+def route(model: PreTrainedModel, inner: PreTrainedModel | None = None) -> None:
+    """From now on each attention layer calls its `relation_tables`.
+
+    Args:
+        inner: a model inside this one, if this one does not pass keywords on to it, as DPR to its BERT.
+    """
     switch_attention(model, IMPLEMENTATION)
     announces = positions.reach_embeddings(model)
     for module in model.modules():
@@ -29,7 +35,10 @@ def route(model: PreTrainedModel) -> None:
             continue
         _self, *parameters = inspect.signature(type(module).forward).parameters.values()
         positional = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
-        override(module, "forward", partial(_forward, positional, announces), _KEYWORDS)
+        forward: Callable[..., Any] = partial(_forward, positional, announces)
+        if inner is not None:
+            forward = partial(_receive, forward) if module is inner else _hand_down
+        override(module, "forward", forward, _KEYWORDS)
         if hasattr(type(module), "generate"):
             override(module, "generate", generation.generate)
 
@@ -76,10 +85,30 @@ def _forward(
         given["attention_mask"] = torch.ones(shape, dtype=torch.long, device=tokens.device)
         structure.has_padding = False
 
-    if announces and segments is not None and position_ids is not None:
+    if announces and segments is not None:
         with positions.announced(segments, padding, position_ids):
             return method(*args, **given)
     return method(*args, **given)
+
+
+def _hand_down(model: PreTrainedModel, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    keywords = {name: kwargs.pop(name) for name in _KEYWORDS if name in kwargs}
+    _check_spelling(kwargs)
+    token = _handed_down.set((_handed_down.get() or {}) | keywords)
+    try:
+        return method(*args, **kwargs)
+    finally:
+        _handed_down.reset(token)
+
+
+def _receive(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return forward(*args, **(_handed_down.get() or {}) | kwargs)
+
+
+def _check_spelling(given: dict[str, Any]) -> None:
+    for name, value in given.items():
+        if isinstance(value, RelationGraph) or name in ("relation", "graph", "segment", "segment_ids"):
+            raise TypeError(f"the model would ignore {name}=; it takes {', '.join(_KEYWORDS)}")
 
 
 def _take_structure(model: PreTrainedModel, given: dict[str, Any], tokens: Tensor | None) -> Structure:
@@ -88,9 +117,7 @@ def _take_structure(model: PreTrainedModel, given: dict[str, Any], tokens: Tenso
         raise ValueError(
             f"attention was switched to {model.config._attn_implementation}, which has no relations"
         )
-    for name, value in given.items():
-        if isinstance(value, RelationGraph) or name in ("relation", "graph", "segment", "segment_ids"):
-            raise TypeError(f"the model would ignore {name}=; it takes {', '.join(_KEYWORDS)}")
+    _check_spelling(given)
     if graph is None and window is None and segments is None:
         return Structure(None, None, None)
     if given.get("encoder_hidden_states") is not None:

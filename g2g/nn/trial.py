@@ -6,7 +6,7 @@ Everything here leaves the model and the random state as they were.
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,20 +22,35 @@ _LENGTH = 6
 _CHANGED = ("config", "training", "relation_tables", "forward", "generate", overrides.REPLICATE)
 
 
-def examine(model: PreTrainedModel) -> dict[nn.Module, Heads] | None:
-    """The layers that attend. None if the stock model does not run on token ids alone, as a ViT does not.
+class Findings(NamedTuple):
+    layers: dict[nn.Module, Heads] | None  # None if the stock model does not run on token ids, as a ViT
+    inner: PreTrainedModel | None  # for `routing.route`
 
-    Raises `InputError` with the reason if the routed model fails, or differs from the stock one.
-    """
+
+def examine(model: PreTrainedModel) -> Findings:
+    """Raises `InputError` with the reason if the routed model fails, or differs from the stock one."""
     devices = [weight.device for weight in model.parameters() if not weight.is_meta]
     device = devices[0] if devices else torch.device("cpu")
     forked = [] if device.type == "cpu" else [device]
     with torch.no_grad(), torch.random.fork_rng(forked, device_type=device.type), torch.device("cpu"):
         ids = _ordinary_ids(model).to(device)
-        layers = _find_layers(model, ids[:1])
+        inner = None
+        try:
+            layers = _find_layers(model, inner, ids[:1])
+        except InputError:
+            if (inner := _only_inner_model(model)) is None:
+                raise
+            layers = _find_layers(model, inner, ids[:1])
         if layers and _has_weights(model):
-            _compare_with_stock(model, layers, ids)
-    return layers
+            _compare_with_stock(model, inner, layers, ids)
+    return Findings(layers, inner)
+
+
+def _only_inner_model(model: PreTrainedModel) -> PreTrainedModel | None:
+    """The innermost, if the models in this one are nested in a single line."""
+    parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
+    is_one_line = all(parts[-1] in part.modules() for part in parts)
+    return parts[-1] if is_one_line and len(parts) > 1 else None
 
 
 def _ordinary_ids(model: PreTrainedModel) -> Tensor:
@@ -46,7 +61,9 @@ def _ordinary_ids(model: PreTrainedModel) -> Tensor:
     return ordinary[torch.arange(2 * _LENGTH) % len(ordinary)].view(2, _LENGTH)
 
 
-def _find_layers(model: PreTrainedModel, ids: Tensor) -> dict[nn.Module, Heads] | None:
+def _find_layers(
+    model: PreTrainedModel, inner: PreTrainedModel | None, ids: Tensor
+) -> dict[nn.Module, Heads] | None:
     layers: dict[nn.Module, Heads] = {}
     no_edges = RelationGraph.from_heads(torch.full_like(ids, -1), torch.zeros_like(ids), 1)
 
@@ -59,7 +76,7 @@ def _find_layers(model: PreTrainedModel, ids: Tensor) -> dict[nn.Module, Heads] 
     for part in dict.fromkeys([model, model.base_model]):  # A head may need more than one row of ids.
         try:
             with _temporarily(model):
-                routing.route(model)
+                routing.route(model, inner)
                 for module in model.modules():
                     vars(module)["relation_tables"] = partial(note, module)
                 _run(part, input_ids=ids, relations=no_edges)
@@ -82,7 +99,9 @@ def _stock_runs(model: PreTrainedModel, part: nn.Module, ids: Tensor) -> bool:
     return True
 
 
-def _compare_with_stock(model: PreTrainedModel, layers: Collection[nn.Module], ids: Tensor) -> None:
+def _compare_with_stock(
+    model: PreTrainedModel, inner: PreTrainedModel | None, layers: Collection[nn.Module], ids: Tensor
+) -> None:
     is_real = torch.ones_like(ids)
     is_real[0, :2] = is_real[1, -2:] = 0
     is_half = model.dtype.itemsize < 4 or torch.is_autocast_enabled(ids.device.type)
@@ -90,10 +109,14 @@ def _compare_with_stock(model: PreTrainedModel, layers: Collection[nn.Module], i
     if is_half and positions.position_range(model) is None:
         # Rotating by other angles rounds in other ways, which large scores magnify.
         packed["position_ids"] = torch.arange(_LENGTH).repeat(1, 2).to(ids)
+    alone = {"input_ids": ids}
+    if inner is not None:  # The models around it may require a mask.
+        for inputs in (alone, packed):
+            inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
     padded = {"input_ids": ids, "attention_mask": is_real}
     cases = {
         "on padded rows": (padded, padded, is_real.bool().flatten()),
-        "on segments": ({"input_ids": ids}, packed, torch.ones_like(ids, dtype=torch.bool).flatten()),
+        "on segments": (alone, packed, torch.ones_like(ids, dtype=torch.bool).flatten()),
     }
     # Eager attention rounds its scores to the model's precision, and the fastest kinds need a GPU.
     is_eager = not model._supports_sdpa or (model.config._attn_implementation == "eager" and not is_half)
@@ -104,7 +127,7 @@ def _compare_with_stock(model: PreTrainedModel, layers: Collection[nn.Module], i
                 routing.switch_attention(model, "eager" if is_eager else "sdpa")
                 _run_with_hook(model.base_model, layers, witness.record, stock_inputs)
             with _temporarily(model):
-                routing.route(model)
+                routing.route(model, inner)
                 for layer in layers:  # The torch back end has nothing to compile.
                     vars(layer)["relation_tables"] = partial(relation_attention, backend="torch")
                 _run_with_hook(model.base_model, layers, witness.check, inputs)

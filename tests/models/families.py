@@ -107,6 +107,8 @@ def _has_decoder(model):
 
 def states(model, ids, **options):
     output = model(input_ids=ids, **options)
+    if output[0].dim() < 3:  # It gives one vector for the whole row.
+        return model(input_ids=ids, output_hidden_states=True, **options).hidden_states[-1]
     return output["last_hidden_state"] if "last_hidden_state" in output else output[0]
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import pickle
 import socket
 
 import pytest
@@ -28,12 +29,14 @@ ACCEPTED = {
     "DeepseekV3Model": "its values are not as wide as its keys",
     "DiffLlamaModel": "some of its weights are never on the meta device",
     "EsmModel": "its configuration has room for another",
+    "DPRQuestionEncoder": "it passes no keywords on to the model inside it",
+    "DPRReader": "its base model requires a mask",
 }
 REFUSED = {
     "T5EncoderModel": "relative position bias",
     "Gemma2Model": "soft cap",
     "GptOssModel": "attention sinks",
-    "DPRQuestionEncoder": "does not pass keywords on",
+    "StableLmForCausalLM": "does not pass keywords on",
     "BigBirdModel": "does not use the attention interface",
     "JambaModel": "layers of|would not give the stock result",
 }
@@ -82,6 +85,30 @@ def test_a_layer_is_found_by_what_it_does_and_not_by_its_code():
     assert is_close(states(g2g.add_relations(model, 3), IDS, relations=LABELS), expected)
 
 
+class Tagger(transformers.BertPreTrainedModel):
+    def __init__(self, config):
+        super().__init__(config)
+        self.bert = transformers.BertModel(config)
+        self.post_init()
+
+    def forward(self, input_ids):
+        return self.bert(input_ids)[0]
+
+
+def test_a_head_that_takes_no_keywords_gets_the_graph_to_its_layers():
+    model = families.randomise_tables(g2g.add_relations(Tagger(tiny("BertModel").config).eval(), 3))
+    options = {"relations": LABELS, "window": 2, "segments": torch.arange(20).expand(2, -1) // 7}
+    plain, expected = model(IDS), model.bert(IDS, **options)[0]
+    assert not is_close(plain, expected)
+    assert torch.equal(model(IDS, **options), expected)
+    assert torch.equal(pickle.loads(pickle.dumps(model))(IDS, **options), expected)
+    with pytest.raises(ValueError, match="relations"):
+        model(IDS[:, :5], relations=LABELS)
+    assert torch.equal(model(IDS), plain)  # Nothing is left from earlier calls.
+    with pytest.raises(TypeError, match="would ignore graph="):
+        model(IDS, graph=LABELS)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_rounding_in_a_deep_model_is_no_reason_to_refuse(dtype):
     model = tiny("Qwen2MoeModel", num_hidden_layers=16, initializer_range=0.5).to(dtype)
@@ -123,6 +150,20 @@ def test_rotary_positions_restart_if_they_are_scaled_by_length():
     expected = states(model, IDS).flatten(0, 1)
     found = states(g2g.add_relations(model, 3), IDS.view(1, 40), segments=torch.arange(40)[None] // 20)
     assert is_close(found[0], expected)
+
+
+@pytest.mark.parametrize("kind", ["rotary", "absolute"])
+def test_esm_scales_each_segment_by_its_own_share_of_masked_tokens(kind):
+    model = tiny("EsmForMaskedLM", position_embedding_type=kind, token_dropout=True, mask_token_id=2)
+    ids = IDS.index_fill(1, torch.tensor([1, 2, 5]), 2)
+    expected = torch.cat([states(model, ids[:, :7]), states(model, ids[:, 7:13])], dim=1)
+    is_real = (torch.arange(20) < 13).expand(2, -1)
+    segments = torch.tensor([[0] * 7 + [1] * 9 + [2] * 4] * 2)
+    g2g.add_relations(model, 3)
+    found = states(model, ids.where(is_real, 1), attention_mask=is_real.long(), segments=segments)[:, :13]
+    assert is_close(found, expected)
+    found.sum().backward()
+    assert model.get_input_embeddings().weight.grad.isfinite().all()
 
 
 def test_a_model_that_reads_no_text_takes_relations():
