@@ -29,7 +29,8 @@ def read(
     """
     layouts = tasks.get(task).layouts
     readers = []
-    for name in map(os.fspath, [path] if isinstance(path, str | os.PathLike) else path):
+    for each in [path] if isinstance(path, str | os.PathLike) else path:
+        name = os.fspath(each)
         is_annotated = input_format is None and files.first_file(name, layouts) is not None
         readers.append(files.read([name], layouts, input_format, is_annotated, language))
     return (document for reader in readers for document in reader)

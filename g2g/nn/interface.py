@@ -71,7 +71,9 @@ def _describe_mask(**request: Any) -> Pattern | Tensor:
         raise InputError("relation attention needs a cache that grows with the sequence, not a static one")
     is_causal, reach = request.get("allow_is_causal_skip", True), request.get("local_size")
     if not is_causal and not request.get("allow_is_bidirectional_skip"):
-        return sdpa_mask(**request)
+        mask = sdpa_mask(**request)
+        assert mask is not None  # It may skip neither way.
+        return mask
     padding = request.get("attention_mask")
     return Pattern(
         None if padding is None else padding[:, None, None, first_key:],

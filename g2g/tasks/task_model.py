@@ -57,6 +57,7 @@ class TaskConfig(PreTrainedConfig):
 class TaskModel(PreTrainedModel):
     """A task writes `for_training` and three steps: `make_items`, `forward` and `annotate`."""
 
+    config_class: type[TaskConfig]
     encoder: GraphEncoder
     tokenizer: PreTrainedTokenizerBase
 
