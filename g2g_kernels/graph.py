@@ -176,8 +176,8 @@ def _check_range(name: str, values: Tensor, start: int, stop: int) -> None:
 
 
 def _flatten(graph: RelationGraph) -> tuple[list[Tensor], Any]:
-    layout = graph._layout
-    first_id, starts, members = graph._label_sets or (None, None, None)
+    layout, sets = graph._layout, graph._label_sets
+    first_id, starts, members = (sets.first_id, sets.starts, sets.labels) if sets else (None, None, None)
     fields = (*layout.tensors, starts, members)
     present = tuple(field is not None for field in fields)
     tensors = [field for field in fields if field is not None]

@@ -1,6 +1,8 @@
 """Several labels on one pair. Each distinct set gets one id, so kernels see ordinary labels."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -8,15 +10,35 @@ from torch import Tensor, nn
 from g2g_kernels import counted
 
 
-class LabelSets(NamedTuple):
+@dataclass(frozen=True)
+class LabelSets:
     """Set s has the id first_id + s. Sets lie end to end, so that a large one costs the others nothing."""
 
     first_id: int
     starts: Tensor  # int64 [S]: where each set begins in `labels`
     labels: Tensor  # int64 [the sum of the sets' sizes]
+    _bags: dict[tuple[int, int], tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def to(self, device: torch.device | str) -> "LabelSets":
         return LabelSets(self.first_id, self.starts.to(device), self.labels.to(device))
+
+    def bags(self, num_tables: int, num_rows: int) -> tuple[Tensor, Tensor]:
+        """The indices and offsets for `embedding_bag` that give every id's row, of tables laid end to end.
+
+        They are kept, since every layer asks for the same.
+        """
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return self._make_bags(num_tables, num_rows)
+        if (num_tables, num_rows) not in self._bags:
+            with torch.inference_mode(False):  # A later call may save them for backward.
+                self._bags[num_tables, num_rows] = self._make_bags(num_tables, num_rows)
+        return self._bags[num_tables, num_rows]
+
+    def _make_bags(self, num_tables: int, num_rows: int) -> tuple[Tensor, Tensor]:
+        single = torch.arange(self.first_id, device=self.labels.device)  # Each is a bag of its own.
+        labels, starts = torch.cat([single, self.labels]), torch.cat([single, self.first_id + self.starts])
+        table = torch.arange(num_tables, device=labels.device)[:, None]
+        return (labels + table * num_rows).flatten(), (starts + table * labels.shape[0]).flatten()
 
 
 def assign_ids(
@@ -46,12 +68,13 @@ def assign_ids(
     return first_id - 1 + is_set.cumsum(0)[name], LabelSets(first_id, stops - sizes, label[members])
 
 
-def extend_table(table: Tensor, sets: LabelSets, label_dim: int, neutral: float) -> Tensor:
-    """Puts the sets' rows after row first_id - 1: neutral + sum(row - neutral) over each set's labels."""
-    table = table.to(torch.promote_types(table.dtype, torch.float32)).movedim(label_dim, 0)  # [L, ...]
-    rows = table.reshape(table.shape[0], -1)
-    summed = nn.functional.embedding_bag(
-        sets.labels, rows - neutral if neutral else rows, sets.starts, mode="sum"
-    )
-    summed = summed + neutral if neutral else summed
-    return torch.cat([rows[: sets.first_id], summed]).view(-1, *table.shape[1:]).movedim(0, label_dim)
+def extend_tables(tables: Sequence[Tensor], sets: LabelSets) -> tuple[Tensor, ...]:
+    """Of tables [..., L, width] of one shape. Each keeps its rows below first_id, and gets the sets' sums.
+
+    One sum serves all the tables and heads, and its results are contiguous, as the kernels need them.
+    """
+    stacked = torch.stack(list(tables))
+    *leading, num_rows, width = stacked.shape
+    indices, offsets = sets.bags(math.prod(leading), num_rows)
+    summed = nn.functional.embedding_bag(indices, stacked.flatten(0, -2), offsets, mode="sum")
+    return summed.view(*leading, sets.first_id + sets.starts.shape[0], width).unbind()

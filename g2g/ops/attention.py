@@ -119,11 +119,22 @@ def _layout_of(labels: Tensor) -> Layout:
 
 
 def _with_label_sets(tables: Tables, sets: label_sets.LabelSets) -> Tables:
-    extended = []
+    """Gives each set a row: the sum of its labels' rows, and for the gate 1 + sum(row - 1)."""
+    terms = {}
     for name, table in zip(checks.TABLE_NAMES, tables, strict=True):
         if table is not None:
-            label_dim = -1 if name == "rel_bias" else -2
-            checks.check_label_fits(sets.first_id - 1, name, table.shape[label_dim])
-            table = label_sets.extend_table(table, sets, label_dim, float(name == "rel_gate"))
-        extended.append(table)
-    return Tables(*extended)
+            table = table if table.dtype == torch.float64 else table.float()
+            table = table.unsqueeze(-1) if name == "rel_bias" else table
+            checks.check_label_fits(sets.first_id - 1, name, table.shape[-2])
+            terms[name] = table - 1 if name == "rel_gate" else table
+
+    sums: dict[str, Tensor] = {}
+    for name, table in terms.items():
+        if name not in sums:
+            alike = [other for other in terms if terms[other].shape == table.shape]
+            extended = label_sets.extend_tables([terms[other] for other in alike], sets)
+            sums.update(zip(alike, extended, strict=True))
+    key, query, value, bias, gate = (sums.get(name) for name in checks.TABLE_NAMES)
+    return Tables(
+        key, query, value, None if bias is None else bias.squeeze(-1), None if gate is None else gate + 1
+    )

@@ -40,7 +40,7 @@ def test_random_sets_with_repeats_and_zeros_get_one_id_each(seed):
     draw = random.Random(seed)
     sets = [draw.choices(range(3 + seed // 2), k=draw.randrange(12)) for _ in range(60)]
     graph, distinct = one_edge_a_row(sets), [sorted({*each} - {0}) for each in sets]
-    first_id, starts, labels = graph._label_sets
+    first_id, starts, labels = graph._label_sets.first_id, graph._label_sets.starts, graph._label_sets.labels
     members = [each.tolist() for each in labels.tensor_split(starts[1:])]
     ids = graph._layout.edges()[2].tolist()
     assert [[x] if x < first_id else members[x - first_id] for x in ids] == [*filter(None, distinct)]
@@ -55,3 +55,29 @@ def test_one_large_set_does_not_set_the_cost_of_the_others():
         summed_rows(sets, table).sum().backward()
     assert largest.size <= 4 * sum(map(len, sets))
     assert table.grad[2:-1].eq(3).all()
+
+
+@pytest.mark.parametrize("first_use", [torch.inference_mode(), torch.func.grad], ids=["inference", "func"])
+def test_one_graph_serves_tables_of_any_shapes_whatever_used_it_first(first_use):
+    sets = [[1, 2], [3], [1, 2, 3]]
+    graph, inputs = one_edge_a_row(sets), torch.randn(3, 1, 2, 3, 4)
+    plain = RelationGraph.from_dense(torch.arange(1, 4).diag())
+
+    def loss(tables, relations=graph):
+        return relation_attention(*inputs, relations, **tables).square().sum()
+
+    def summed(name, table):
+        dim, neutral = -1 if name == "rel_bias" else -2, float(name == "rel_gate")
+        rows = (table - neutral).movedim(dim, 0)
+        return neutral + torch.stack([rows[each].sum(0) for each in [[0], *sets]], dim)
+
+    for shapes in (
+        {"key": (4, 4), "query": (4, 4), "value": (4, 4), "gate": (4, 4), "bias": (4,)},
+        {"key": (2, 6, 4), "query": (6, 4), "value": (2, 6, 4), "gate": (6, 4), "bias": (2, 6)},
+    ):
+        tables = {f"rel_{term}": torch.randn(shape, requires_grad=True) for term, shape in shapes.items()}
+        first_use(loss)(tables)
+        expected = loss({name: summed(name, table) for name, table in tables.items()}, plain)
+        torch.testing.assert_close(
+            *((x, torch.autograd.grad(x, [*tables.values()])) for x in (loss(tables), expected))
+        )

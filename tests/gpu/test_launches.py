@@ -14,14 +14,18 @@ from tests.cuda import host
 LENGTH = 48
 
 
-def count(layers, attend, backend):
+def count(layers, attend, backend, multi_label, per_head):
     """The launches and host reads of a training step, with `attend` as the operation."""
     sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 8, "vocab_size": 9}
-    model = g2g.add_relations(BertModel(BertConfig(num_hidden_layers=layers, **sizes)), 5).train()
+    model = BertModel(BertConfig(num_hidden_layers=layers, **sizes)).train()
+    g2g.add_relations(model, 5, per_head=per_head)
     word = torch.arange(LENGTH).expand(2, -1)
-    tree = RelationGraph.from_heads(word - 1, word % 2, 2)
+    graph = RelationGraph.from_heads(word - 1, word % 2, 2)
+    if multi_label:
+        batch, row, label = torch.cartesian_prod(torch.arange(2), word[0, 1:], torch.tensor([1, 3])).T
+        graph = RelationGraph.from_edges(batch, row, row - 1, label, graph.shape, multi_label=True)
     inputs = {
-        "relations": RelationGraph(tree._layout.indexed()),
+        "relations": RelationGraph(graph._layout.indexed(), graph._label_sets),
         "segments": word // 16,
         "attention_mask": word < torch.tensor([[LENGTH], [40]]),
     }
@@ -49,10 +53,14 @@ class Free(torch.autograd.Function):
 
 
 @pytest.mark.parametrize("backend", ["triton", "cuda"])
-def test_a_layer_takes_ten_launches_and_no_wait(backend):
+@pytest.mark.parametrize(
+    ("multi_label", "per_head", "most"), [(False, False, 10), (True, False, 14), (True, True, 14)]
+)
+def test_a_layer_takes_few_launches_and_no_wait(backend, multi_label, per_head, most):
     def per_layer(attend):
-        return count(2, attend, backend) - count(1, attend, backend)
+        one, two = (count(layers, attend, backend, multi_label, per_head) for layers in (1, 2))
+        return two - one
 
     launches, reads = per_layer(relation_attention) - per_layer(lambda *args, **_: Free.apply(*args[:3]))
-    assert 0 < launches <= 10
+    assert 0 < launches <= most
     assert reads == 0
