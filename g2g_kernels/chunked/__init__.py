@@ -46,7 +46,9 @@ def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gr
     with _without_autocast(call.query.device):
         x = Operands(call, stats.dtype, CHUNK_ELEMENTS)
         top, inverse = x.pack_rows(stats).split(1, dim=2)
-        x.query.masked_fill_(inverse == 0, 0)  # A query that sees nothing is padding, and may hold NaN.
+        sees_nothing = inverse == 0
+        x.query.masked_fill_(sees_nothing, 0)  # Such a query is padding, and may hold NaN.
+        top.masked_fill_(sees_nothing, torch.inf)  # The rows that fill a block have scores, of any size.
         softmax = Softmax(top, inverse, x.pack_rows(grad_out).mul_(x.keep_scale), x.per_row(), x.per_row())
         query, key, value = map(torch.zeros_like, (x.query, x.key, x.value))
         sums = grads._replace(query=query, key=key, value=value)

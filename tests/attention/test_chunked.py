@@ -53,6 +53,14 @@ def test_blocks_meet_all_their_keys_however_chunks_cut_them(monkeypatch, element
     assert_agrees(accuracy.compare(relation_attention, problem))
 
 
+@pytest.mark.parametrize("options", [{}, {"window": 5}], ids=str)
+def test_large_scores_do_not_overflow_in_the_rows_that_fill_a_block(options):
+    """ALiBi as BLOOM gives it grows with the key's position, far past the range of exp."""
+    alibi = 8 * torch.arange(173.0)
+    problem = random_problem(queries=173, size=4, dtype=torch.float64, attn_mask=alibi, **options)
+    assert_agrees(accuracy.compare(relation_attention, problem))
+
+
 def test_a_long_document_takes_few_operations_of_bounded_size(monkeypatch):
     """On meta tensors, which take the same operations, and refuse to be read."""
     monkeypatch.undo()
