@@ -29,19 +29,32 @@ def begin_gradients(
     p: Problem, partial_sums: Tables, grads: Tables, num_parts: tl.tensor, num_labels: tl.tensor
 ) -> None:
     """Fills row 0 of each gradient and zeroes the rest. Another kernel does it, to save a launch."""
-    for n in tl.static_range(len(grads)):
-        if grads[n] is not None:
-            like = _tables(p)[n]
-            _add_up(
-                p, like, partial_sums[n], grads[n], n * _SECTOR, num_parts, 0, 1, num_labels, _SECTOR, _DEPTH
-            )
-            per_head = num_labels.to(tl.int64) * like.size
-            total = per_head * (p.heads if like.is_per_head else 1)
-            for start in range(
-                tl.program_id(0).to(tl.int64) * _ZEROS, total, tl.num_programs(0).to(tl.int64) * _ZEROS
-            ):
-                cell = start + tl.arange(0, _ZEROS)
-                tl.store(grads[n] + cell, 0.0, (cell < total) & (cell % per_head >= like.size))
+    # No loop over the tables: Triton 3.6 makes variables of the constants in a tuple that is assigned.
+    _begin(p, p.rel_key, partial_sums.key, grads.key, 0 * _SECTOR, num_parts, num_labels)
+    _begin(p, p.rel_query, partial_sums.query, grads.query, 1 * _SECTOR, num_parts, num_labels)
+    _begin(p, p.rel_value, partial_sums.value, grads.value, 2 * _SECTOR, num_parts, num_labels)
+    _begin(p, p.rel_bias, partial_sums.bias, grads.bias, 3 * _SECTOR, num_parts, num_labels)
+    _begin(p, p.rel_gate, partial_sums.gate, grads.gate, 4 * _SECTOR, num_parts, num_labels)
+
+
+@triton.jit
+def _begin(
+    p: Problem,
+    like: Table,
+    partial: tl.tensor,
+    grad: tl.tensor,
+    turn: tl.constexpr,
+    num_parts: tl.tensor,
+    num_labels: tl.tensor,
+) -> None:
+    _add_up(p, like, partial, grad, turn, num_parts, 0, 1, num_labels, _SECTOR, _DEPTH)
+    if grad is not None:
+        per_head = num_labels.to(tl.int64) * like.size
+        total = per_head * (p.heads if like.is_per_head else 1)
+        own, programs = tl.program_id(0).to(tl.int64), tl.num_programs(0).to(tl.int64)
+        for start in range(own * _ZEROS, total, programs * _ZEROS):
+            cell = start + tl.arange(0, _ZEROS)
+            tl.store(grad + cell, 0.0, (cell < total) & (cell % per_head >= like.size))
 
 
 @launch.kernel
@@ -58,15 +71,15 @@ def finish_gradients(
     STEP: tl.constexpr,
 ) -> None:
     """Fills rows 1 to num_used. Lines are the gradients' entries."""
-    for n in tl.static_range(len(grads)):
-        if grads[n] is not None:
-            like = _tables(p)[n]
-            _add_up(p, like, partial_sums[n], grads[n], 0, num_parts, 1, num_used, num_labels, LINES, STEP)
-
-
-@triton.jit
-def _tables(p: Problem) -> tuple:
-    return p.rel_key, p.rel_query, p.rel_value, p.rel_bias, p.rel_gate
+    _add_up(p, p.rel_key, partial_sums.key, grads.key, 0, num_parts, 1, num_used, num_labels, LINES, STEP)
+    _add_up(
+        p, p.rel_query, partial_sums.query, grads.query, 0, num_parts, 1, num_used, num_labels, LINES, STEP
+    )
+    _add_up(
+        p, p.rel_value, partial_sums.value, grads.value, 0, num_parts, 1, num_used, num_labels, LINES, STEP
+    )
+    _add_up(p, p.rel_bias, partial_sums.bias, grads.bias, 0, num_parts, 1, num_used, num_labels, LINES, STEP)
+    _add_up(p, p.rel_gate, partial_sums.gate, grads.gate, 0, num_parts, 1, num_used, num_labels, LINES, STEP)
 
 
 @triton.jit
@@ -87,17 +100,20 @@ def _add_up(
 
     Programs take WIDTH columns each, in an order that `turn` rotates.
     """
-    rows = num_parts * (1 if like.is_per_head else p.heads)
-    columns = tl.cast(num_summed, tl.int64) * like.size
-    strips = (columns + WIDTH - 1) // WIDTH
-    own = ((tl.program_id(0) + turn) % tl.num_programs(0)).to(tl.int64)
-    for strip in range(own, strips * (p.heads if like.is_per_head else 1), tl.num_programs(0)):
-        head, column = strip // strips, strip % strips * WIDTH + tl.arange(0, WIDTH)
-        sums = tl.full([DEPTH, WIDTH], 0, tl.float32)
-        for start in range(0, rows, DEPTH):
-            row = start + tl.arange(0, DEPTH)[:, None]
-            cells = partial + (head * rows + row) * columns + column[None, :]
-            sums += tl.load(cells, (row < rows) & (column < columns)[None, :], 0.0)
-        tl.store(
-            grad + (head * num_labels + first_label) * like.size + column, tl.sum(sums, 0), column < columns
-        )
+    if grad is not None:
+        rows = num_parts * (1 if like.is_per_head else p.heads)
+        columns = tl.cast(num_summed, tl.int64) * like.size
+        strips = (columns + WIDTH - 1) // WIDTH
+        own = ((tl.program_id(0) + turn) % tl.num_programs(0)).to(tl.int64)
+        for strip in range(own, strips * (p.heads if like.is_per_head else 1), tl.num_programs(0)):
+            head, column = strip // strips, strip % strips * WIDTH + tl.arange(0, WIDTH)
+            sums = tl.full([DEPTH, WIDTH], 0, tl.float32)
+            for start in range(0, rows, DEPTH):
+                row = start + tl.arange(0, DEPTH)[:, None]
+                cells = partial + (head * rows + row) * columns + column[None, :]
+                sums += tl.load(cells, (row < rows) & (column < columns)[None, :], 0.0)
+            tl.store(
+                grad + (head * num_labels + first_label) * like.size + column,
+                tl.sum(sums, 0),
+                column < columns,
+            )

@@ -1,6 +1,9 @@
 """What the compiler makes of the kernels that the launcher chooses. Needs no GPU."""
 
+import ast
 import itertools
+import re
+from pathlib import Path
 
 import pytest
 
@@ -73,6 +76,16 @@ def test_steps_divide_a_word_of_holes_and_a_block_of_row_terms(name):
     entry = {each: tiles.Tile(*tile) for each, tile in tiles.TABLE[name].items()}
     assert all(HOLE_BITS % tile.STEP == 0 for tile in entry.values())
     assert entry["queries"].LINES % entry["keys"].STEP == 0
+
+
+def test_no_kernel_assigns_or_returns_a_tuple_that_holds_constants():
+    """Triton 3.6 would make variables of them, and then fail to compile what newer versions take."""
+    holds_constants = re.compile(r"p(\.(query|key|value|labels|mask|rel_\w+))?")
+    for path in Path(tiles.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, (ast.Assign, ast.Return)) and node.value is not None:
+                for value in getattr(node.value, "elts", [node.value]):
+                    assert not holds_constants.fullmatch(ast.unparse(value)), (path.name, node.lineno)
 
 
 def test_new_lengths_graphs_and_label_counts_compile_nothing_new():
