@@ -19,7 +19,7 @@ from g2g.nn.precision import uses_bfloat16
 from g2g.nn.refinement import PassInput, PassOutput
 from g2g.tasks.coref import CorefOptions, antecedents, given, graph, variation
 from g2g.tasks.coref.entities import fitting
-from g2g.tasks.coref.entities.book import Book
+from g2g.tasks.coref.entities.labels import Example
 from g2g.tasks.coref.entities.mentions import Reading
 from g2g.tasks.coref.entities.resolver import Resolver
 from g2g.tasks.coref.entities.text import Text
@@ -54,7 +54,7 @@ class EntityCoref(Coref):
     def __init__(self, config: EntityConfig, pretrained: PreTrainedModel | None = None) -> None:
         super().__init__(config, pretrained)
         self.word_classes = word_classes.WordClasses.of(config.word_classes or {})
-        self.resolver = Resolver(config.vocabulary or [])
+        self.resolver = Resolver(config.vocabulary or [], self.encoder.width)
         self.resolver.requires_grad_(False)  # The Trainer leaves it alone.
 
     @classmethod
@@ -99,7 +99,7 @@ class EntityCoref(Coref):
         for item, reading, labels in found:
             with torch.autocast("cpu", enabled=False):
                 if self.config.resolves and len(reading):
-                    book = Book.of(Text(item.document, self.word_classes), reading, resolver.vocabulary)
+                    book = resolver.book(Text(item.document, self.word_classes), reading)
                     history = [*map(torch.from_numpy, resolver(book, labels, passes))]
                 else:
                     history = [_by_links(reading)]
@@ -134,6 +134,7 @@ class EntityCoref(Coref):
                     spans.logit,
                     choices.antecedent.gather(1, order),
                     probability,
+                    vectors[heads].half(),
                 )
                 reading = Reading(*(column.cpu().numpy() for column in columns))
                 yield _Read(item, reading, labels.cpu().numpy())
@@ -145,8 +146,13 @@ class EntityCoref(Coref):
         say("reading the training documents for the entity stage")
         bfloat16, dev = uses_bfloat16(options.precision, self.device), [*map(copy_document, gold.dev)]
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
-            examples = [*self.eval()._examples(gold.train, resolver)]
+            readings = [*self.eval()._training_readings(gold.train)]
             dev_readings = [*self._read(self.make_items(dev))]
+        full = [(text, reading, document) for text, reading, document in readings if not document.partial]
+        fitting.fit_agreement(resolver, full or readings)
+        examples = [
+            Example.of(resolver.book(text, reading), document) for text, reading, document in readings
+        ]
         fitting.fit_aliases(resolver.aliases, examples)
         passes = min(options.passes, options.training_passes)
         for epoch, loss in enumerate(fitting.fit_nodes(resolver, examples, options.entity_epochs, passes), 1):
@@ -166,15 +172,14 @@ class EntityCoref(Coref):
         warnings.warn(f"the model will not use its entity stage: {cause}; it needs more data", stacklevel=1)
         return by_links
 
-    def _examples(self, documents: list[Document], resolver: Resolver) -> Iterator[fitting.Example]:
+    def _training_readings(self, documents: list[Document]) -> Iterator[tuple[Text, Reading, Document]]:
         learned = set(map(id, _fully_annotated_if_any(documents)))
         for document in documents:
             items = self.make_items([dataclasses.replace(document, given_clusters=[])])
             if id(document) in learned:
                 items = [self._varied(item, _HIDDEN_WHEN_REREAD) for item in items]
             for reading in (found.reading for found in self._read(items) if len(found.reading)):
-                book = Book.of(Text(document, self.word_classes), reading, resolver.vocabulary)
-                yield fitting.Example.of(book, document)
+                yield Text(document, self.word_classes), reading, document
 
 
 def _fully_annotated_if_any(documents: list[Document]) -> list[Document]:

@@ -1,85 +1,51 @@
-"""Which names are one entity's. Commonest first, each joins an entity or begins one."""
+"""Which names are one entity's. Likely pairs join first, unless two of their entities' names tell against it."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from g2g.formats.coref.word_classes import Gender
-from g2g.tasks.coref.entities.names import NUM_PAIR_FEATURES, NUM_TRAITS, Names
+from g2g.tasks.coref.entities.names import Names
+from g2g.tasks.coref.entities.pairs import NUM_FEATURES, Pairs
 
-_SIZE = 32
-
-
-class Options(NamedTuple):
-    """The entities that one name may join, each seen through some of its names."""
-
-    entities: list[int]
-    pairs: np.ndarray  # [pairs, NUM_PAIR_FEATURES + 1]; the last is the other name's share of its entity
-    option: np.ndarray  # [pairs]: an index into `entities`
+_LIKELY, _UNLIKELY = 0.0, -2.0  # log-odds
 
 
 class AliasScorer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.pair = nn.Sequential(nn.Linear(NUM_PAIR_FEATURES + 1, _SIZE), nn.ReLU())
-        self.entity = nn.Linear(2 * _SIZE, 1)
-        self.alone = nn.Linear(NUM_TRAITS, 1)
+        self.linear = nn.Linear(NUM_FEATURES, 1, bias=False)
 
-    def forward(self, pairs: Tensor, option: Tensor, traits: Tensor) -> Tensor:
-        """[options]: the log-odds of each against a new entity. `traits` are of each option's name."""
-        hidden = self.pair(pairs)
-        index, empty = option[:, None].expand_as(hidden), hidden.new_zeros(len(traits), _SIZE)
-        strongest = empty.scatter_reduce(0, index, hidden, "amax")
-        usual = empty.index_add(0, option, hidden * pairs[:, -1:])
-        return (self.entity(torch.cat([strongest, usual], 1)) - self.alone(traits))[:, 0]
+    def forward(self, features: Tensor) -> Tensor:
+        """[pairs] log-odds."""
+        return self.linear(features)[:, 0]
 
-    def choose(self, names: Names, name: int, options: Options) -> int | None:
-        traits = names.traits[[name] * len(options.entities)]
-        scores = self(*map(torch.from_numpy, (options.pairs, options.option, traits)))
-        return options.entities[int(scores.argmax())] if scores.max() > 0 else None
+    @torch.no_grad()
+    def group(self, names: Names, pairs: Pairs, known: Sequence[int]) -> np.ndarray:
+        return group(names, pairs, self(torch.from_numpy(pairs.features)).numpy(), known)
 
 
-def group(
-    names: Names, known: Sequence[int], choose: Callable[[Names, int, Options], int | None]
-) -> np.ndarray:
+def group(names: Names, pairs: Pairs, odds: np.ndarray, known: Sequence[int]) -> np.ndarray:
     """Each name's entity, from 0. Names with the same `known` label share one, and two labels never do.
 
-    A label of -1 is none. `choose` also sees each label's first name, which may join an unlabelled entity.
+    Most names of one person look unrelated, so only unlikely kin tell against a union, as two sisters' do.
     """
-    entity: list[int] = []
-    members: list[list[int]] = []
-    labelled: dict[int, int] = {}
-    for name, label in enumerate(known):
-        chosen = labelled.get(label)
-        if chosen is None:
-            options = options_of(names, name, entity, members, {*labelled.values()} if label >= 0 else set())
-            chosen = choose(names, name, options) if options.entities else None
-        if chosen is None:
-            chosen = len(members)
-            members.append([])
-        if label >= 0:
-            labelled[label] = chosen
-        entity.append(chosen)
-        members[chosen].append(name)
-    return np.array(entity, dtype=np.int64)
-
-
-def options_of(
-    names: Names, name: int, entity: Sequence[int], members: Sequence[list[int]], barred: set[int]
-) -> Options:
-    """`entity` and `members` hold the commoner names. A "Mr." never joins a "Mrs."."""
-    related = names.related(name)
-    opposite = {Gender.MALE: Gender.FEMALE, Gender.FEMALE: Gender.MALE}.get(names.gender[name])
-    entities = sorted({entity[other] for other in related} - barred)
-    entities = [each for each in entities if opposite not in names.gender[members[each]]]
-    pairs, option = [], []
-    for number, each in enumerate(entities):
-        others = [other for other in members[each] if other in related or other == members[each][0]]
-        total = names.count[others].sum()
-        pairs += [[*names.features(name, other), names.count[other] / total] for other in others]
-        option += [number] * len(others)
-    table = np.array(pairs, dtype=np.float32).reshape(-1, NUM_PAIR_FEATURES + 1)
-    return Options(entities, table, np.array(option, dtype=np.int64))
+    entity, labels = np.arange(len(names)), np.array(known, dtype=np.int64)
+    for label in {*known} - {-1}:
+        entity[labels == label] = np.argmax(labels == label)
+    is_against = pairs.are_kin & (odds < _UNLIKELY)
+    one, other = pairs.rarer[is_against], pairs.commoner[is_against]
+    for pair in np.argsort(-odds, kind="stable")[: (odds > _LIKELY).sum()]:
+        ends = [pairs.rarer[pair], pairs.commoner[pair]]
+        is_member = np.isin(entity, entity[ends])
+        is_barred = (
+            any(names.is_title[end] and (entity == entity[end]).sum() > 1 for end in ends)  # It fits many.
+            or len({*labels[is_member]} - {-1}) > 1
+            or {Gender.MALE, Gender.FEMALE} <= {*names.gender[is_member]}
+            or (is_member[one] & is_member[other] & (entity[one] != entity[other])).any()
+        )
+        if not is_barred:
+            entity[is_member] = entity[ends].min()
+    return np.unique(entity, return_inverse=True)[1]

@@ -1,13 +1,15 @@
-"""Everything that the entity stage works out of a document before any of its weights is used."""
+"""Everything that the entity stage works out of a document before it decides anything."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from g2g.formats.coref.word_classes import Gender
 from g2g.tasks.coref.entities import chains, mentions, nodes
 from g2g.tasks.coref.entities.mentions import Reading
 from g2g.tasks.coref.entities.names import Names
+from g2g.tasks.coref.entities.pairs import Pairs
 from g2g.tasks.coref.entities.text import Text
 
 
@@ -16,18 +18,23 @@ class Book:
     text: Text
     reading: Reading
     mentions: mentions.Described
+    agreement: np.ndarray  # [mentions, len(Gender)]: the chance of each kind of pronoun for it
     chains: chains.Chains
     names: Names
+    pairs: Pairs
     nodes: nodes.Nodes
 
     @classmethod
-    def of(cls, text: Text, reading: Reading, vocabulary: Mapping[str, int]) -> "Book":
-        """`reading` has at least one mention."""
+    def of(cls, text: Text, reading: Reading, guessed: np.ndarray, vocabulary: Mapping[str, int]) -> "Book":
+        """`reading` has at least one mention. `guessed` is their agreement where no word class tells it."""
         described = mentions.describe(text, reading, vocabulary)
+        is_told = described.gender[:, None] != Gender.UNKNOWN
+        agreement = np.where(is_told, np.eye(len(Gender), dtype=np.float32)[described.gender], guessed)
         followed = chains.follow(reading, described)
-        names = Names(text, reading, described, followed)
+        names = Names(text, reading, described, agreement, followed)
+        graph = nodes.build(text, reading, described, agreement, vocabulary)
         return cls(
-            text, reading, described, followed, names, nodes.build(text, reading, described, vocabulary)
+            text, reading, described, agreement, followed, names, Pairs.of(text, names, followed), graph
         )
 
     def labels_of_names(self, label: np.ndarray) -> list[int]:

@@ -49,15 +49,18 @@ def propose(book: Book, of_name: np.ndarray, known: np.ndarray) -> Candidates:
     entity = _distinct(np.concatenate([always, contained[:, None], reached, np.append(known, -1)[near]], 1))
 
     by_links = ((entity[..., None] == reached[:, None]) * book.chains.probability[mention, None]).sum(2)
-    by_links[:, 0] = (1 - by_links[:, 1:].sum(1, where=entity[:, 1:] >= 0)).clip(min=0) * (mention >= 0)
-    male, female = traits[entity, 0], traits[entity, 1]
-    is_male, is_female = (nodes.gender[:, None] == own for own in (Gender.MALE, Gender.FEMALE))
+    by_links[:, 0] = (1 - by_links[:, 1:].sum(1, where=entity[:, 1:] >= 0)).clip(min=0)
+    is_person = np.isin(nodes.kind, [Kind.SPEAKER, Kind.ADDRESSEE, Kind.UNQUOTED_I, Kind.UNQUOTED_YOU])
+    wanted = np.where(
+        is_person[:, None], np.isin(list(Gender), [Gender.MALE, Gender.FEMALE]), book.agreement[mention]
+    )
+    agrees = np.einsum("nk,nck->nc", wanted, traits[entity, : len(Gender)]) * (entity > UNNAMED)
     features = [
         by_links,
         np.log(by_links + 1e-3) / 4,
         entity == contained[:, None],
-        is_male * male + is_female * female,
-        is_male * female + is_female * male,
+        agrees,
+        np.log(agrees + 0.01) / 2 * (entity > UNNAMED),
         *_recency(book, of_name, entity),
         entity == UNNAMED,
     ]

@@ -2,55 +2,30 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from g2g.formats.coref.word_classes import WordClasses
+from g2g.formats.coref.word_classes import Gender, WordClasses
 from g2g.formats.document import Document
-from g2g.tasks.coref.entities import aliases, candidates, network
-from g2g.tasks.coref.entities.book import Book, commonest
+from g2g.tasks.coref.entities import aliases, candidates, labels, mentions, network
+from g2g.tasks.coref.entities.book import commonest
 from g2g.tasks.coref.entities.candidates import UNNAMED
-from g2g.tasks.coref.entities.mentions import Kind
+from g2g.tasks.coref.entities.labels import Example
+from g2g.tasks.coref.entities.mentions import Kind, Reading
 from g2g.tasks.coref.entities.network import IMPOSSIBLE, Beliefs, Graph
 from g2g.tasks.coref.entities.resolver import Resolver
+from g2g.tasks.coref.entities.text import Text
 
 _VOCABULARY = 1500
-_ALIAS_STEPS, _ALIAS_RATE, _ALIAS_DECAY = 300, 1e-2, 0.3
-_BATCH, _RATE, _DECAY = 128, 5e-3, 0.05
+_SMALL_FIT_STEPS, _AGREEMENT_DECAY, _ALIAS_DECAY = 150, 10.0, 0.5
+_BATCH, _RUN, _RATE, _DECAY = 128, 8, 5e-3, 0.05
 _FEWEST_UPDATES = 16  # in an epoch
 _EPOCHS_BETWEEN_PASSES = 2
 _REVEALING_SHARE, _MOST_REVEALED = 0.4, 0.5
-
-
-@dataclass(frozen=True)
-class Example:
-    book: Book
-    label: np.ndarray  # each mention's gold cluster, or -1
-    is_partial: bool
-
-    @classmethod
-    def of(cls, book: Book, gold: Document) -> "Example":
-        clusters = {span.words: number for number, cluster in enumerate(gold.clusters) for span in cluster}
-        found = map(range, book.reading.first.tolist(), (book.reading.last + 1).tolist())
-        return cls(book, np.array([clusters.get(words, -1) for words in found]), gold.partial)
-
-    def labels_of_names(self) -> list[int]:
-        """Partial gold may know a narrator only from what they say, as in "No," I said."""
-        book, label = self.book, self.label.copy()
-        is_narrator = book.mentions.kind == Kind.NARRATOR
-        if is_narrator.any() and (label[is_narrator] < 0).all() and len(book.text.quote_first):
-            stretch = book.text.stretch[book.reading.first]
-            speaker = commonest(
-                np.where(book.mentions.kind == Kind.SPEAKER, stretch, -1), label, stretch.max() + 1
-            )
-            is_tag = is_narrator & (book.text.since_quote[book.reading.first] <= 2)
-            label[is_tag] = speaker[stretch[is_tag] - 1]
-        return book.labels_of_names(label)
 
 
 def vocabulary_of(documents: Sequence[Document], classes: WordClasses) -> list[str]:
@@ -63,46 +38,55 @@ def vocabulary_of(documents: Sequence[Document], classes: WordClasses) -> list[s
     return [*dict.fromkeys([*listed, *(word for word, _ in spread.most_common(_VOCABULARY))])]
 
 
-def fit_aliases(scorer: aliases.AliasScorer, examples: Sequence[Example]) -> None:
-    """Each labelled name chooses among the true entities of the commoner ones."""
-    cases = [case for example in examples for case in _alias_cases(example)]
-    if not cases:
-        return
-    options, traits, is_right, weight = zip(*cases, strict=True)
-    sizes = np.array([len(each.entities) for each in options])
-    starts = sizes.cumsum() - sizes
-    arrays = (
-        np.concatenate([each.pairs for each in options]),
-        np.concatenate([each.option + start for each, start in zip(options, starts, strict=True)]),
-        np.repeat(traits, sizes, 0),
-        np.arange(sizes.max() + 1) <= sizes[:, None],
-        np.array([np.argmax([not any(own), *own]) for own in is_right]),
-        np.array(weight) / sum(weight),
+def fit_agreement(resolver: Resolver, readings: Iterable[tuple[Text, Reading, Document]]) -> None:
+    """A name or a description agrees with the pronouns, titles and nouns of its gold cluster, if it has any."""
+    parts = []
+    for text, reading, gold in readings:
+        found, label = (
+            mentions.describe(text, reading, resolver.vocabulary),
+            labels.of_mentions(reading, gold),
+        )
+        told = np.where(found.gender == Gender.UNKNOWN, -1, found.gender)
+        gender = commonest(label, told, len(gold.clusters) + 1)[label]
+        says_i_or_you = np.isin(label, label[(label >= 0) & (found.kind >= Kind.UNQUOTED_I)])
+        is_shown = (gender >= 0) | ~(says_i_or_you | gold.partial)
+        is_case = np.isin(found.kind, [Kind.NAME, Kind.DESCRIPTION]) & is_shown
+        parts.append((reading.vector[is_case], gender[is_case].clip(min=Gender.UNKNOWN)))
+    vectors, target = (torch.from_numpy(np.concatenate(column)) for column in zip(*parts, strict=True))
+    vectors, scorer = vectors.float(), resolver.agreement
+    _minimise(
+        lambda: nn.functional.cross_entropy(scorer(vectors), target, reduction="sum"),
+        scorer,
+        _AGREEMENT_DECAY,
     )
-    *inputs, exists, target, weights = map(torch.from_numpy, arrays)
-    optimizer = torch.optim.AdamW(scorer.parameters(), _ALIAS_RATE, weight_decay=_ALIAS_DECAY)
-    for _ in range(_ALIAS_STEPS):
-        scores = torch.full_like(exists[:, 1:], IMPOSSIBLE, dtype=torch.float32)
-        scores = nn.functional.pad(scores.masked_scatter(exists[:, 1:], scorer(*inputs)), (1, 0))
+
+
+def fit_aliases(scorer: aliases.AliasScorer, examples: Sequence[Example]) -> None:
+    """On the pairs of which both names are annotated."""
+    parts = []
+    for example in examples:
+        pairs, label = example.book.pairs, np.array(example.of_names, dtype=np.int64)
+        one, other = label[pairs.rarer], label[pairs.commoner]
+        columns = pairs.features, one == other, np.log1p(example.book.names.count[pairs.rarer])
+        parts.append([column[(one >= 0) & (other >= 0)] for column in columns])
+    features, is_same, weight = (
+        torch.from_numpy(np.concatenate(x)).float() for x in zip(*parts, strict=True)
+    )
+    error = nn.BCEWithLogitsLoss(weight, reduction="sum")
+    _minimise(lambda: error(scorer(features), is_same), scorer.linear, _ALIAS_DECAY)
+
+
+def _minimise(loss: Callable[[], Tensor], layer: nn.Linear, decay: float) -> None:
+    optimizer = torch.optim.LBFGS(
+        layer.parameters(), max_iter=_SMALL_FIT_STEPS, line_search_fn="strong_wolfe"
+    )
+
+    def step() -> Tensor:
         optimizer.zero_grad()
-        (nn.functional.cross_entropy(scores, target, reduction="none") * weights).sum().backward()
-        optimizer.step()
+        (value := loss() + decay * layer.weight.square().sum()).backward()
+        return value
 
-
-def _alias_cases(example: Example) -> Iterator[tuple[aliases.Options, np.ndarray, list[bool], float]]:
-    names, labels = example.book.names, example.labels_of_names()
-    entity: list[int] = []
-    members: list[list[int]] = [[]]  # The first entity holds the unlabelled names, and is no option.
-    numbers = {-1: 0}
-    for name, label in enumerate(labels):
-        if label >= 0 and (options := aliases.options_of(names, name, entity, members, {0})).entities:
-            is_right = [each == numbers.get(label) for each in options.entities]
-            yield options, names.traits[name], is_right, np.log1p(names.count[name])
-        if label not in numbers:
-            numbers[label] = len(members)
-            members.append([])
-        entity.append(numbers[label])
-        members[entity[-1]].append(name)
+    optimizer.step(step)
 
 
 class _Corpus(NamedTuple):
@@ -115,12 +99,12 @@ class _Corpus(NamedTuple):
 
 
 def _corpus_of(resolver: Resolver, example: Example) -> _Corpus:
-    book, labels = example.book, np.array(example.labels_of_names(), dtype=np.int64)
-    of_name = 1 + aliases.group(book.names, labels.tolist(), resolver.aliases.choose)
-    of_label = np.full(example.label.max() + 2, UNNAMED)
-    of_label[labels] = of_name
+    book = example.book
+    of_name = 1 + resolver.aliases.group(book.names, book.pairs, example.of_names)
+    of_label = np.full(max([*example.of_names, example.of_nodes.max()]) + 2, UNNAMED)
+    of_label[example.of_names] = of_name
     of_label[-1] = -1
-    named, gold = np.append(of_name, -1)[book.nodes.name], of_label[book.labels_of_nodes(example.label)]
+    named, gold = np.append(of_name, -1)[book.nodes.name], of_label[example.of_nodes]
     choices = candidates.propose(book, of_name, named)
     is_allowed = np.isin(choices.entity, [UNNAMED, *of_label]) | (not example.is_partial)
     return _Corpus(Graph.of(book.nodes, choices), *map(torch.from_numpy, (named, gold, is_allowed)))
@@ -164,8 +148,7 @@ def fit_nodes(resolver: Resolver, examples: Sequence[Example], epochs: int, pass
             beliefs = _beliefs_before_each_pass(scorer, corpus, passes)
         scorer.train()
         total = 0.0
-        order = learners[torch.randperm(max(len(learners), updates)) % len(learners)]
-        for own in order.tensor_split(updates):
+        for own in _shuffled(learners, updates).tensor_split(updates):
             loss = _loss(scorer, corpus, own, beliefs, reveals=passes > 1)
             optimizer.zero_grad()
             loss.backward()
@@ -175,6 +158,13 @@ def fit_nodes(resolver: Resolver, examples: Sequence[Example], epochs: int, pass
             total = total + loss.detach()
         scorer.eval()
         yield float(total) / updates
+
+
+def _shuffled(learners: Tensor, fewest: int) -> Tensor:
+    """In short runs, since nodes that stand together share most of their neighbours."""
+    place = torch.arange(max(len(learners), fewest))
+    run = (place + torch.randint(_RUN, ())) // _RUN
+    return learners[torch.rand(len(place) + 1)[run].argsort(stable=True) % len(learners)]
 
 
 @torch.no_grad()

@@ -38,6 +38,7 @@ class Reading:
     logit: np.ndarray  # of its being a mention
     antecedent: np.ndarray  # [mentions, choices], likeliest first; -1 where there is none
     probability: np.ndarray  # the same shape. What a row lacks to 1 is the chance of no antecedent.
+    vector: np.ndarray  # [mentions, width], in float16
 
     def __len__(self) -> int:
         return len(self.first)
@@ -111,5 +112,7 @@ def _name(
     if any((word, last) in mentions for word in range(first + 1, start + 1)):  # as in "a house in London"
         return ()
     key = tuple(word for word in text.bases[start : last + 1] if word not in ".-")
-    is_title_alone = all(word in classes.titles for word in key)  # "Sir" is anyone, "the General" someone.
-    return () if is_title_alone and not text.is_usually_capitalised(key) else key
+    if all(word in classes.titles for word in key):  # "Sir" is anyone, and "the General" someone.
+        goes_on = last + 1 < len(text) and text.is_name_word(last + 1, common_words)
+        return key if text.is_usually_capitalised(key) and not goes_on else ()
+    return key

@@ -15,8 +15,8 @@ from g2g.tasks.coref.entities.nodes import Nodes
 KEPT = 3  # entities of each node, that the next pass reads
 IMPOSSIBLE = -1e4
 _SIZE, _HEADS, _HIDDEN = 48, 12, 96
-_MOST_EDGES = 128
-_EDGE_SIZES = (_MOST_EDGES, 25, 9, 15, 14, 25, 12, 12, 2, 3)  # of the features that `_edge_features` gives
+_FEW_VALUES = 256
+_EDGE_SIZES = (25, 9, 15, 14, 25, 12, 12, 2, 3)  # of the features that `_edge_features` gives
 
 
 class Graph(NamedTuple):
@@ -68,8 +68,14 @@ class _Features(nn.Module):
         self.table = nn.Parameter(0.1 * torch.randn(sum(sizes), width))
 
     def forward(self, features: Tensor) -> Tensor:
-        flat = (features + features.new_tensor(self.starts)).flatten(0, -2)
-        return nn.functional.embedding_bag(flat, self.table, mode="sum").view(*features.shape[:-1], -1)
+        index = features + features.new_tensor(self.starts)
+        if not torch.is_grad_enabled():
+            sums = nn.functional.embedding_bag(index.flatten(0, -2), self.table, mode="sum")
+            return sums.view(*index.shape[:-1], -1)
+        # A bag's backward sorts its indices, and would take a third of the training.
+        if len(self.table) > _FEW_VALUES:
+            return rows(self.table, index).sum(-2)
+        return self.table.new_zeros(*index.shape[:-1], len(self.table)).scatter_(-1, index, 1.0) @ self.table
 
 
 class EntityScorer(nn.Module):
@@ -80,6 +86,7 @@ class EntityScorer(nn.Module):
         self.node = _Features(sizes, _SIZE)
         self.as_own, self.as_other = nn.Linear(_SIZE, _SIZE), nn.Linear(_SIZE, _SIZE)
         self.edge = _Features(_EDGE_SIZES, _SIZE)
+        self.by_place = nn.Parameter(0.1 * torch.randn(nodes.NUM_EDGES, _SIZE))
         self.weights = nn.Sequential(nn.ReLU(), nn.Linear(_SIZE, _SIZE), nn.ReLU(), nn.Linear(_SIZE, _HEADS))
         self.when_known = nn.Parameter(torch.zeros(_HEADS))
         self.as_chooser = nn.Linear(_SIZE, _HIDDEN)
@@ -98,10 +105,10 @@ class EntityScorer(nn.Module):
         """[nodes, edges, heads] as logarithms. They are the same in every pass."""
         neighbour = graph.neighbour[own]
         distinct, place = neighbour.unique(return_inverse=True)
-        hidden = self.edge(_edge_features(graph, own)) + rows(
-            self.as_other(self._describe(graph, distinct)), place
-        )
-        weights = self.weights(hidden + self.as_own(self._describe(graph, own))[:, None]) - 2
+        hidden = self.edge(_edge_features(graph, own)) + self.by_place
+        hidden += rows(self.as_other(self._describe(graph, distinct)), place)
+        hidden += self.as_own(self._describe(graph, own))[:, None]
+        weights = self.weights(hidden) - 2
         return weights.clamp(-20, 8).masked_fill(neighbour[..., None] < 0, -30)
 
     def forward(self, graph: Graph, own: Tensor, weights: Tensor, heard: Beliefs, is_known: Tensor) -> Tensor:
@@ -131,7 +138,6 @@ def _edge_features(graph: Graph, own: Tensor) -> Tensor:
     link = nn.functional.pad(graph.link[own], (neighbour.shape[1] - graph.link.shape[1], 0))
     gender, other_gender = graph.traits[own, None, 1], graph.traits[neighbour, 1]
     features = [
-        torch.arange(neighbour.shape[1]).expand_as(neighbour),
         by_turn.clamp(-12, 12) + 12,
         by_stretch.clamp(-4, 4) + 4,
         _signed_bucket(by_sentence, 7),
@@ -156,7 +162,7 @@ def beliefs_of(entity: Tensor, scores: Tensor) -> Beliefs:
 
 def refine(scorer: EntityScorer, graph: Graph, known: Tensor, passes: int) -> list[Tensor]:
     """[nodes, candidates] after each pass. The first hears only the nodes whose entity is `known`."""
-    blocks = torch.arange(len(known)).split(512)
+    blocks = torch.arange(len(known)).split(128)
     weights = [scorer.edge_weights(graph, own) for own in blocks]
     beliefs = certain = Beliefs.certain(known)
     history = []

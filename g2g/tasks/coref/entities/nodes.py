@@ -12,8 +12,11 @@ from g2g.tasks.coref.entities.mentions import Described, Kind, Reading
 from g2g.tasks.coref.entities.text import Text
 
 LINKS, BACKLINKS = 6, 3
+_NEAREST = (8, 5), (5, 5), (7, 4), (4, 3), (13, 11)  # before and after, in each of `_nearest`'s groups
+NUM_EDGES = sum(map(sum, _NEAREST)) + LINKS + BACKLINKS
+_SURE = 0.8
 NUM_WORDS = 5  # of a node's description, which are entries of the vocabulary
-TRAIT_SIZES = (len(Kind), 5, 3, 8, 8, 10, 4, 3, 4)
+TRAIT_SIZES = (len(Kind), 5, 3, 8, 8, 10, 4, 11, 4)
 
 
 class Nodes(NamedTuple):
@@ -34,7 +37,9 @@ class Nodes(NamedTuple):
     of_mention: np.ndarray  # [mentions]
 
 
-def build(text: Text, reading: Reading, mentions: Described, vocabulary: Mapping[str, int]) -> Nodes:
+def build(
+    text: Text, reading: Reading, mentions: Described, agreement: np.ndarray, vocabulary: Mapping[str, int]
+) -> Nodes:
     quotes, is_own = len(text.quote_first), mentions.kind < Kind.SPEAKER
     first = np.concatenate([text.quote_first.repeat(2), reading.first[is_own]])
     order = np.argsort(first, kind="stable")
@@ -55,7 +60,9 @@ def build(text: Text, reading: Reading, mentions: Described, vocabulary: Mapping
     head = np.where(is_quote, -1, np.unique(text.bases, return_inverse=True)[1][last])
     paragraph = np.full(len(text), -1) if text.paragraph is None else text.paragraph
     places = [first, last, text.sentence[first], paragraph[first], text.stretch[first], text.turn[first]]
-    traits = _traits(text, first, last, kind, gender, np.bincount(of_mention, minlength=len(first)))
+    is_guessed = np.isin(mentions.kind, [Kind.NAME, Kind.DESCRIPTION])
+    guess = is_guessed * (1 + 2 * agreement.argmax(1) + (agreement.max(1) > _SURE))
+    traits = _traits(text, first, last, kind, gender, column(0, guess))
     linked, link = _links(reading, of_mention, len(first))
     neighbour = np.concatenate([_nearest(kind, text.is_quoted[first]), linked], 1)
     name, narrated = column(-1, mentions.name), text.narrated[first]
@@ -82,7 +89,7 @@ def _traits(
     last: np.ndarray,
     kind: np.ndarray,
     gender: np.ndarray,
-    mentions: np.ndarray,
+    guess: np.ndarray,
 ) -> np.ndarray:
     is_quote, is_quoted = kind >= Kind.SPEAKER, text.is_quoted[first]
     # For a quotation, the narration on each side; for a mention in one, the way to its marks.
@@ -102,7 +109,7 @@ def _traits(
         *(bucket(each.clip(min=0)).clip(max=7) for each in (since, until)),
         bucket(last - first).clip(max=9),
         in_sentence.clip(max=3),
-        mentions.clip(max=2),
+        guess,
         shares_turn,
     ]
     return np.stack(columns, 1)
@@ -117,14 +124,8 @@ def _nearest(kind: np.ndarray, is_quoted: np.ndarray) -> np.ndarray:
     """So many on each side from each group, so that a dense one does not crowd out the others."""
     is_name, is_quote = kind == Kind.NAME, kind >= Kind.SPEAKER
     is_other = ~is_name & ~is_quote
-    groups = [
-        (is_name & ~is_quoted, 8, 5),
-        (is_name & is_quoted, 5, 5),
-        (is_other & ~is_quoted, 7, 4),
-        (is_other & is_quoted, 4, 3),
-        (is_quote, 13, 11),
-    ]
-    return np.concatenate([around(*group) for group in groups], 1)
+    groups = is_name & ~is_quoted, is_name & is_quoted, is_other & ~is_quoted, is_other & is_quoted, is_quote
+    return np.concatenate([around(group, *sides) for group, sides in zip(groups, _NEAREST, strict=True)], 1)
 
 
 def around(is_member: np.ndarray, before: int, after: int) -> np.ndarray:

@@ -6,25 +6,34 @@ import numpy as np
 import torch
 from torch import nn
 
+from g2g.formats.coref.word_classes import Gender
 from g2g.tasks.coref.entities import aliases, candidates, clusters, network
 from g2g.tasks.coref.entities.book import Book
 from g2g.tasks.coref.entities.candidates import UNNAMED
+from g2g.tasks.coref.entities.mentions import Reading
 from g2g.tasks.coref.entities.network import Graph
+from g2g.tasks.coref.entities.text import Text
 
 
 class Resolver(nn.Module):
-    def __init__(self, vocabulary: Sequence[str]) -> None:
+    def __init__(self, vocabulary: Sequence[str], width: int) -> None:
         super().__init__()
         self.vocabulary = {word: index for index, word in enumerate(vocabulary, 1)}
+        self.agreement = nn.Linear(width, len(Gender))
         self.aliases = aliases.AliasScorer()
         self.nodes = network.EntityScorer(len(vocabulary))
+
+    @torch.no_grad()
+    def book(self, text: Text, reading: Reading) -> Book:
+        guessed = self.agreement(torch.from_numpy(reading.vector).float()).softmax(1).numpy()
+        return Book.of(text, reading, guessed, self.vocabulary)
 
     @torch.no_grad()
     def forward(self, book: Book, given: np.ndarray, passes: int) -> list[np.ndarray]:
         """Each mention's cluster after each pass. `given` is each mention's given cluster, or -1."""
         given = np.unique([-1, *given], return_inverse=True)[1][1:] - 1  # numbered without gaps
         labels = book.labels_of_names(given)
-        of_name = 1 + aliases.group(book.names, labels, self.aliases.choose)
+        of_name = 1 + self.aliases.group(book.names, book.pairs, labels)
         of_label = np.full(given.max() + 2, -1)  # The last entry answers for the label -1.
         of_label[labels] = of_name
         of_label[-1] = -1
