@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -131,12 +132,12 @@ def test_every_weight_gets_a_finite_gradient_even_with_no_mention(context, train
 )
 def test_only_a_link_carries_news_between_segments(context, link, reaches, trained):
     opened = g2g.load(trained(context))
-    ends = torch.tensor([1, 18])
+    ends = np.array([1, 18])
 
     def last_vector(noun):
         (item,) = opened.make_items([as_document([["the", noun, *["rain"] * 7], ["rain"] * 9, ["he"]])])
         row = g2g.nn.subwords.pack([item.pieces], opened.device)
-        given = graph.grouped(ends, ends, torch.tensor([0, 1 - link]))
+        given = graph.grouped(ends, ends, np.array([0, 1 - link]))
         return opened._encode(row, [item], [given])[0][row.first[-1]]
 
     assert (last_vector("boy") != last_vector("girl")).any() == reaches

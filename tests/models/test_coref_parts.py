@@ -4,6 +4,7 @@ import itertools
 import random
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,18 +12,22 @@ from g2g.nn import ranges, subwords
 from g2g.nn.scorers import band_product
 from g2g.tasks.coref import antecedents, graph, mentions, reduced, windows
 from g2g.tasks.coref.early_backward import ChunkedLoss
-from g2g.tasks.coref.graph import Candidates, Link, Mentions
+from g2g.tasks.coref.graph import Link, Mentions
 from g2g.tasks.coref.items import Words, describe_words
 
 
 def mentions_of(*triples):
-    return graph.grouped(*torch.tensor(sorted(triples), dtype=torch.long).view(-1, 3).T.contiguous())
+    return graph.grouped(*np.array(sorted(triples), dtype=np.int64).reshape(-1, 3).T)
+
+
+def items_of(*sizes):
+    """One piece a word, between two special tokens."""
+    return [subwords._lay_out([[5]] * size, 1, 2, 1000) for size in sizes]
 
 
 def row_of(*sizes):
-    """Items of one piece a word, each between two special tokens."""
-    items = [subwords._lay_out([[5]] * size, 1, 2, 1000) for size in sizes]
-    return subwords.pack(items, torch.device("cpu"))
+    row = subwords.pack(items_of(*sizes), torch.device("cpu"))
+    return row, row.first.numpy()
 
 
 @pytest.mark.parametrize(("n", "width"), [(1, 1), (1, 4), (7, 3), (12, 4), (5, 9)])
@@ -52,7 +57,7 @@ def test_candidates_are_capped_and_never_cross(seed):
         for i, (a, b) in enumerate(spans)
         if not any(a < c <= b < d or c < a <= d < b for c, d in spans[:i])
     ]
-    found = mentions.candidates(logits)
+    (found,) = mentions.candidates([mentions.likeliest(logits)])
     assert list(zip(found.first.tolist(), found.last.tolist(), strict=True)) == sorted(expected)
 
 
@@ -63,7 +68,7 @@ def test_mentions_end_with_their_sentence():
 
 def test_the_graph_has_heads_words_and_links_in_each_item():
     second = mentions_of((0, 0, 0), (0, 1, 1), (3, 3, 0), (4, 4, 0))  # "his dog saw him , him"
-    encoded, pairs = graph.encode(row_of(2, 5), [mentions_of((1, 1, 0)), second], links=1), {}
+    encoded, pairs = graph.encode(*row_of(2, 5), [mentions_of((1, 1, 0)), second], links=1), {}
     for pair, label in enumerate(encoded._layout.as_matrix().matrix.flatten().tolist()):
         if label:
             first_set, starts, members = encoded._label_sets
@@ -85,7 +90,7 @@ def test_the_graph_has_heads_words_and_links_in_each_item():
 
 def test_edges_stay_linear_in_a_cluster_of_a_thousand():
     same = mentions_of(*((word, word, 0) for word in range(1000)))
-    assert graph.encode(row_of(1000), [same], links=2).num_edges <= 6 * 1000
+    assert graph.encode(*row_of(1000), [same], links=2).num_edges <= 6 * 1000
 
 
 def test_quotations_are_counted_and_an_apostrophe_is_none():
@@ -101,16 +106,16 @@ def test_quotations_are_counted_and_an_apostrophe_is_none():
 
 
 def test_heads_may_run_out():
-    assert graph.encode(row_of(2), [mentions_of((0, 0, 0), (0, 1, 1), (1, 1, 0))], links=2).num_edges == 4
+    assert graph.encode(*row_of(2), [mentions_of((0, 0, 0), (0, 1, 1), (1, 1, 0))], links=2).num_edges == 4
 
 
 def test_noise_changes_links_but_invents_no_mention():
-    torch.manual_seed(0)
+    np.random.seed(0)
     clean = mentions_of(*((word, word, word % 5) for word in range(400)))
     assert graph.corrupt(clean, 0) == clean and graph.corrupt(mentions_of(), 0.5) == mentions_of()
     noisy = graph.corrupt(clean, 0.2)
-    assert 340 < len(noisy) < 380 and torch.isin(noisy.first, clean.first).all()
-    assert 0.05 < (noisy.first % 5 != noisy.first[noisy.cluster] % 5).float().mean() < 0.5
+    assert 340 < len(noisy) < 380 and np.isin(noisy.first, clean.first).all()
+    assert 0.05 < (noisy.first % 5 != noisy.first[noisy.cluster] % 5).mean() < 0.5
 
 
 def test_a_cluster_outvotes_a_single_better_antecedent():
@@ -127,7 +132,7 @@ def scorer_and_inputs(count):
     for weight in scorer.parameters():
         torch.nn.init.normal_(weight, std=0.3)
     index = torch.arange(count)
-    spans = Candidates(index, index, torch.ones(count, dtype=torch.float64))
+    spans = antecedents.Spans(index, index, index >= 0, count)
     return scorer, torch.randn(count, 6, dtype=torch.float64, requires_grad=True), spans, index
 
 
@@ -181,18 +186,17 @@ def test_two_entities_that_alternate_over_windows_come_back_as_two():
     def oracle(item, given):
         own = gold.select((gold.first >= item.offset) & (gold.last < item.offset + 20), -item.offset)
         seen.append(given)
-        return own if given is not None else Mentions(own.first, own.last, torch.arange(len(own)))
+        return own if given is not None else Mentions(own.first, own.last, np.arange(len(own)))
 
     seen = []
     history = windows.refine(oracle, items, passes=4)
-    assert history[-1] == gold and len(history[0].cluster.unique()) == len(gold)
+    assert history[-1] == gold and len({*history[0].cluster}) == len(gold)
     second_windows_start = [after for before, after in itertools.pairwise(seen) if before is None][1]
-    assert len(second_windows_start.cluster.unique()) < len(
-        second_windows_start
-    )  # It has the overlap's links.
+    assert len({*second_windows_start.cluster}) < len(second_windows_start)  # It has the overlap's links.
 
 
 def test_the_reduced_document_has_candidates_and_separators():
-    row, kept = reduced.reduce(row_of(6, 2), torch.tensor([1, 2, 5]), torch.tensor([2, 2, 5]))
+    row, kept, first = reduced.reduce(row_of(6, 2)[0], items_of(6, 2), *np.array([[1, 2, 5], [2, 2, 5]]))
+    assert first.tolist() == row.first.tolist()
     assert row.ids.tolist() == [1, 5, 5, 2, 5, 2, 1] and row.segment.tolist() == [0] * 6 + [1]
     assert row.position.tolist() == [0, 2, 3, 4, 6, 7, 0] and kept[row.first[[1, 2, 5]]].tolist() == [2, 3, 6]

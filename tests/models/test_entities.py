@@ -139,7 +139,7 @@ def test_partial_gold_takes_no_unannotated_span_as_a_negative(folder, monkeypatc
     annotated = {(x.words[0], x.words[-1]) for cluster in document.clusters for x in cluster}
     assert {(first, first + extent) for first, extent in logits[0].grad.nonzero().tolist()} <= annotated
     assert {*zip(scored[0].first.tolist(), scored[0].last.tolist(), strict=True)} == annotated
-    assert len(mentions.candidates(logits[0]).first) > len(annotated)
+    assert len(mentions.candidates([mentions.likeliest(logits[0])])[0].first) > len(annotated)
 
 
 def test_partial_gold_alone_trains_with_a_warning(settings, tmp_path):

@@ -4,14 +4,15 @@ import random
 
 import numpy as np
 import pytest
-import torch
 
 from g2g.formats.coref import word_classes
+from g2g.formats.document import Document, Span
 from g2g.formats.text import as_document
 from g2g.nn.subwords import Pieces
 from g2g.tasks.coref import given, graph, variation
 from g2g.tasks.coref.entities import aliases
 from g2g.tasks.coref.entities.book import Book
+from g2g.tasks.coref.entities.labels import Example
 from g2g.tasks.coref.entities.mentions import Kind, Reading
 from g2g.tasks.coref.entities.text import Text
 
@@ -38,12 +39,10 @@ def book_of(*paragraphs, classes=None):
         else:
             count += 1
     first, last = np.array(sorted(ranges)).T
-    reading = Reading(
-        first, last, last, np.ones(len(first)), np.full((len(first), 1), -1), np.zeros((len(first), 1))
-    )
-    return Book.of(
-        text_of(*(x.replace("[", "").replace("]", "") for x in paragraphs), classes=classes), reading, {}
-    )
+    no_link = np.full((len(first), 1), -1), np.zeros((len(first), 1))
+    reading = Reading(first, last, np.ones(len(first)), last, *no_link, np.zeros((len(first), 1)))
+    text = text_of(*(x.replace("[", "").replace("]", "") for x in paragraphs), classes=classes)
+    return Book.of(text, reading, np.full((len(first), 5), 0.2), {})
 
 
 @pytest.mark.parametrize("has_paragraphs", [True, False])
@@ -83,18 +82,36 @@ def test_a_quotations_persons_share_a_node_in_any_language():
     assert node[0] == node[1] and len({*node}) == 3
 
 
+def grouped_names(text, known=None, against=()):
+    """As a scorer would group them that favours all kin, less the pairs `against`."""
+    book = book_of(text)
+    pairs = zip(book.pairs.commoner.tolist(), book.pairs.rarer.tolist(), strict=True)
+    odds = np.where(book.pairs.are_kin & [pair not in against for pair in pairs], 1.0, -9.0)
+    return aliases.group(book.names, book.pairs, odds, known or [-1] * len(book.names)).tolist()
+
+
 def test_even_an_eager_scorer_keeps_mr_from_mrs_and_given_names_apart():
-    names = book_of("[ Hale ] , [ Mr. Hale ] , [ Mrs. Hale ] , [ Tom Hale ] .").names
+    text = "[ Hale ] , [ Mr. Hale ] , [ Mrs. Hale ] , [ Tom Hale ] ."
+    assert grouped_names(text) == [0, 0, 1, 0]
+    assert grouped_names(text, known=[-1, 5, 7, 7]) == [0, 0, 1, 1]
 
-    def eager(names, name, options):
-        return options.entities[0]
 
-    assert aliases.group(names, [-1] * 4, eager).tolist() == [0, 0, 1, 0]
-    assert aliases.group(names, [-1, 5, 7, 7], eager).tolist() == [0, 0, 1, 1]
+def test_a_full_name_joins_its_parts_and_a_shared_one_joins_no_sisters():
+    assert grouped_names("[ Ann ] , [ Hale ] , [ Max ] , [ Ann Hale ] , [ Maxwell ] .") == [0, 0, 1, 0, 1]
+    assert grouped_names("[ Hale ] , [ Ann Hale ] , [ Eve Hale ] .", against=[(1, 2)]) == [0, 0, 1]
+
+
+@pytest.mark.parametrize("partial", [True, False])
+def test_a_speakers_label_holds_for_the_whole_speech_and_in_partial_gold_its_tag(partial):
+    book = book_of('" Well , " [ he ] said to [ her ] , " [ I ] go . "', '" No . " [ She ] left .')
+    gold = Document([], clusters=[[Span(range(10, 11), "I")]], partial=partial)
+    found = Example.of(book, gold).of_nodes
+    assert found[book.nodes.kind == Kind.SPEAKER].tolist() == [0, 0, -1]
+    assert found[book.nodes.kind == Kind.PRONOUN].tolist() == [0 if partial else -1, -1, -1]
 
 
 def mentions_of(*triples):
-    return graph.grouped(*torch.tensor(sorted(triples)).view(-1, 3).T.contiguous())
+    return graph.grouped(*np.array(sorted(triples)).T)
 
 
 def test_binding_splits_a_cluster_where_a_given_mention_says_so_and_drops_what_crosses():

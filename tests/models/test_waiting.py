@@ -7,8 +7,10 @@ import pytest
 from g2g.cli import main
 from g2g.formats.document import Document
 from g2g.nn import pairs, refinement
+from g2g.tasks.coref.model import Coref, CorefConfig
 from g2g.training.trainer import RefinementTrainer
 from tests.attention.counting import HostWork
+from tests.models.stories import novel
 from tests.models.support import untrained
 from tests.models.test_pairs import annotated
 
@@ -60,3 +62,19 @@ def test_the_trainer_adds_one_read_to_a_step(command, tmp_path, monkeypatch):
     assert main(command(tmp_path / "out", "--max-steps", 1, "--device", "cpu", "--quiet")) == 0
     assert sum("g2g.training" in read for read in work.reads) == 1, work.reads
     assert not work.uploads
+
+
+@pytest.mark.parametrize("context", [None, "linked", "full", "windows", "reduced"])
+@pytest.mark.parametrize("scenes", [(1,), (1, 12, 3)], ids=["short", "long"])
+def test_a_coreference_pass_reads_at_most_ten_values(context, scenes, encoder):
+    """No context is the default model. The others refine links."""
+    model, passes = untrained("coref", encoder, segment_length=32, graph_noise=0.2), 1
+    if context:
+        settings = model.config.to_dict() | {"context": context, "passes": (passes := 3)}
+        tokenizer, model = model.tokenizer, Coref(CorefConfig(**settings))
+        model.tokenizer = tokenizer
+    model.antecedents.chunk = 8
+    model.mentions.by_length.data[0] = 9
+    for work in work_by_pass(model, [novel(size, size) for size in scenes], passes):
+        assert 0 < len(work.reads) <= 10, work.reads
+        assert not work.uploads

@@ -6,11 +6,13 @@ network then scores the best of them.
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from g2g.nn.ranges import log_bucket, members, pool, rows
 from g2g.nn.scorers import PairScorer
+from g2g.nn.transfer import upload
 from g2g.tasks.coref.early_backward import ChunkedLoss
 from g2g.tasks.coref.graph import Candidates
 from g2g.tasks.coref.items import Words
@@ -24,6 +26,20 @@ CHUNKS = {"cpu": 256, "cuda": 4096}  # mentions whose pairs are held at once; on
 class Choices(NamedTuple):
     antecedent: Tensor  # [mentions, choices]; -1 where there is none
     score: Tensor  # the same shape; no antecedent scores 0
+
+
+class Spans(NamedTuple):
+    """`Candidates` on the device."""
+
+    first: Tensor
+    last: Tensor
+    is_found: Tensor  # Others are gold that was missed.
+    words: int  # in all of them
+
+    @classmethod
+    def of(cls, spans: Candidates, device: torch.device) -> "Spans":
+        first, last, is_found = upload(np.stack([spans.first, spans.last, np.isfinite(spans.logit)]), device)
+        return cls(first, last, is_found.bool(), int((spans.last - spans.first + 1).sum()))
 
 
 class _Facts(NamedTuple):
@@ -53,38 +69,39 @@ class AntecedentScorer(nn.Module):
         self.fine_features = nn.Parameter(torch.zeros(2 * _BUCKETS + _SHARED_ENDS + 2 + _QUOTATIONS, size))
         self.output = nn.Linear(size, 1)
 
-    def tables(self, vectors: Tensor, spans: Candidates) -> list[Tensor]:
+    def tables(self, vectors: Tensor, spans: Spans) -> list[Tensor]:
         """Each mention as the later and as the earlier of a pair: for the coarse score, then the fine."""
         weights = self.headedness(vectors)[:, 0].clamp(-30, 30).exp()
-        head = pool(vectors, weights, spans.first, spans.last)
+        head = pool(vectors, weights, spans.first, spans.last, spans.words)
         parts = self.dropout(torch.cat([rows(vectors, spans.first), rows(vectors, spans.last), head], 1))
         length = rows(self.by_length, log_bucket(spans.last - spans.first, _BUCKETS))
         mentions = nn.functional.gelu(self.mention(parts) + length)
         return [*self.coarse.factors(mentions), *self.dropout(self.sides(mentions)).chunk(2, 1)]
 
-    def heads(self, vectors: Tensor, first: Tensor, last: Tensor) -> Tensor:
+    def heads(self, vectors: Tensor, spans: Spans) -> Tensor:
         """The word that weighs most in each mention's vector."""
-        owner, word = members(first, last)
+        first, last = spans.first, spans.last
+        owner, word = members(first, last, spans.words)
         weight = self.headedness(vectors)[word, 0]
         most = weight.new_full(first.shape, -torch.inf).scatter_reduce(0, owner, weight, "amax")
         return last.scatter_reduce(0, owner, word.where(weight == most[owner], last[owner]), "amin")
 
     def forward(
-        self, tables: list[Tensor], spans: Candidates, words: Words, cluster: Tensor | None
+        self, tables: list[Tensor], spans: Spans, words: Words, cluster: Tensor | None
     ) -> tuple[Tensor | float, Choices]:
         """The loss, given each span's gold `cluster` or -1, and each span's rescored choices.
 
-        A span whose logit is -inf adds to the loss, but gets no link.
+        A span that was not found adds to the loss, but gets no link.
         """
         form, first = words.form, spans.first
         facts = _Facts(
             first, spans.last, form[first], form[spans.last], words.sentence[first], words.quotation[first]
         )
-        everyone, is_found = torch.arange(len(facts.first), device=form.device), spans.logit.isfinite()
+        everyone, is_found = torch.arange(len(facts.first), device=form.device), spans.is_found
         weights = [self.coarse_features, self.fine_features, self.product.weight, *self.output.parameters()]
         loss, far = ChunkedLoss(tables, weights), self._far(facts.last_form)
         antecedent = everyone.new_full((len(everyone), self.rescored), -1)
-        score = spans.logit.new_full(antecedent.shape, _IMPOSSIBLE)
+        score = tables[0].new_full(antecedent.shape, _IMPOSSIBLE)
         size = self.chunk or CHUNKS.get(form.device.type, CHUNKS["cpu"])
         for start in range(0, len(everyone), size):
             own, reach = everyone[start : start + size], everyone[max(0, start - self.near) : start + size]

@@ -18,12 +18,12 @@ from g2g.nn.blocks import block_tokens
 from g2g.nn.precision import uses_bfloat16
 from g2g.nn.refinement import PassInput, PassOutput
 from g2g.tasks.coref import CorefOptions, antecedents, given, graph, variation
+from g2g.tasks.coref.antecedents import Spans
 from g2g.tasks.coref.entities import fitting
-from g2g.tasks.coref.entities.labels import Example
 from g2g.tasks.coref.entities.mentions import Reading
 from g2g.tasks.coref.entities.resolver import Resolver
 from g2g.tasks.coref.entities.text import Text
-from g2g.tasks.coref.graph import Mentions
+from g2g.tasks.coref.graph import Candidates, Mentions
 from g2g.tasks.coref.items import Item
 from g2g.tasks.coref.model import ROUNDS, Coref, CorefConfig
 from g2g.tasks.task_model import Corpus
@@ -85,8 +85,7 @@ class EntityCoref(Coref):
         return super().forward(dataclasses.replace(batch, items=items, previous=graphs))
 
     def _varied(self, item: Item, hidden: float) -> Item:
-        sentence, shift = item.words.sentence.cpu().numpy(), float(torch.rand(()))
-        pieces = variation.shift_segments(item.pieces, sentence, self._segment_limit(), shift)
+        pieces = variation.shift_segments(item.pieces, item.sentence, self._segment_limit(), np.random.rand())
         if (mask := self.tokenizer.mask_token_id) is not None:
             pieces = variation.hide_pieces(pieces, hidden, mask)
         return dataclasses.replace(item, pieces=pieces)
@@ -100,14 +99,11 @@ class EntityCoref(Coref):
             with torch.autocast("cpu", enabled=False):
                 if self.config.resolves and len(reading):
                     book = resolver.book(Text(item.document, self.word_classes), reading)
-                    history = [*map(torch.from_numpy, resolver(book, labels, passes))]
+                    history = resolver(book, labels, passes)
                 else:
                     history = [_by_links(reading)]
-            first, last, head, logit = map(
-                torch.from_numpy, (reading.first, reading.last, reading.head, reading.logit)
-            )
-            spans = graph.Candidates(first, last, logit)
-            self.annotate(item, [graph.from_candidates(spans, cluster, head) for cluster in history])
+            spans = Candidates(reading.first, reading.last, reading.logit)
+            self.annotate(item, [graph.from_candidates(spans, cluster, reading.head) for cluster in history])
 
     def _resolver_on_cpu(self) -> Resolver:
         """Its network is tiny, and its input comes from NumPy."""
@@ -117,27 +113,20 @@ class EntityCoref(Coref):
         for run in subwords.runs([len(item) for item in items], block_tokens(self.device)):
             batch = items[run.start : run.stop]
             *_, by_item = self._word_vectors(batch, [item.given for item in batch])
-            for item, vectors in zip(batch, by_item, strict=True):
-                with torch.autocast(self.device.type, enabled=False):
-                    spans, labels = given.among(self._find_mentions(item, vectors)[1], item.given, item.size)
-                    _, choices = self.antecedents(
-                        self.antecedents.tables(vectors, spans), spans, item.words, None
-                    )
-                    heads = self.antecedents.heads(vectors, spans.first, spans.last)
-                probability, order = (
-                    nn.functional.pad(choices.score, (1, 0)).softmax(1)[:, 1:].sort(1, descending=True)
-                )
-                columns = (
-                    spans.first,
-                    spans.last,
-                    heads,
-                    spans.logit,
-                    choices.antecedent.gather(1, order),
-                    probability,
-                    vectors[heads].half(),
-                )
-                reading = Reading(*(column.cpu().numpy() for column in columns))
-                yield _Read(item, reading, labels.cpu().numpy())
+            with torch.autocast(self.device.type, enabled=False):
+                found = [*map(self._read_one, batch, by_item, self._find_mentions(batch, by_item)[1])]
+            yield from found
+
+    def _read_one(self, item: Item, vectors: Tensor, found: Candidates) -> _Read:
+        found, labels = given.among(found, item.given, item.size)
+        spans = Spans.of(found, self.device)
+        _, choices = self.antecedents(self.antecedents.tables(vectors, spans), spans, item.words, None)
+        head = self.antecedents.heads(vectors, spans)
+        probability = nn.functional.pad(choices.score, (1, 0)).softmax(1)[:, 1:]
+        probability, order = probability.sort(1, descending=True)
+        columns = head, choices.antecedent.gather(1, order), probability, vectors[head].half()
+        on_host = (column.numpy(force=True) for column in columns)
+        return _Read(item, Reading(found.first, found.last, found.logit, *on_host), labels)
 
     def second_stage(
         self, options: CorefOptions, gold: Corpus, say: Callable[[str], None]
@@ -148,14 +137,8 @@ class EntityCoref(Coref):
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
             readings = [*self.eval()._training_readings(gold.train)]
             dev_readings = [*self._read(self.make_items(dev))]
-        full = [(text, reading, document) for text, reading, document in readings if not document.partial]
-        fitting.fit_agreement(resolver, full or readings)
-        examples = [
-            Example.of(resolver.book(text, reading), document) for text, reading, document in readings
-        ]
-        fitting.fit_aliases(resolver.aliases, examples)
         passes = min(options.passes, options.training_passes)
-        for epoch, loss in enumerate(fitting.fit_nodes(resolver, examples, options.entity_epochs, passes), 1):
+        for epoch, loss in enumerate(fitting.fit(resolver, readings, options.entity_epochs, passes), 1):
             say(f"entity stage, epoch {epoch}, loss {loss:.3f}")
         self.resolver.load_state_dict(resolver.state_dict())
 
@@ -172,7 +155,7 @@ class EntityCoref(Coref):
         warnings.warn(f"the model will not use its entity stage: {cause}; it needs more data", stacklevel=1)
         return by_links
 
-    def _training_readings(self, documents: list[Document]) -> Iterator[tuple[Text, Reading, Document]]:
+    def _training_readings(self, documents: list[Document]) -> Iterator[fitting.Annotated]:
         learned = set(map(id, _fully_annotated_if_any(documents)))
         for document in documents:
             items = self.make_items([dataclasses.replace(document, given_clusters=[])])
@@ -187,7 +170,7 @@ def _fully_annotated_if_any(documents: list[Document]) -> list[Document]:
     return full if any(document.clusters for document in full) else documents
 
 
-def _by_links(reading: Reading) -> Tensor:
+def _by_links(reading: Reading) -> np.ndarray:
     antecedent, probability = torch.from_numpy(reading.antecedent), torch.from_numpy(reading.probability)
     of_none = (1 - probability.sum(1, keepdim=True)).clamp(min=1e-9)
-    return antecedents.decode(antecedents.Choices(antecedent, (probability / of_none).log()), ROUNDS)
+    return antecedents.decode(antecedents.Choices(antecedent, (probability / of_none).log()), ROUNDS).numpy()

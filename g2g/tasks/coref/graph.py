@@ -1,15 +1,18 @@
-"""Mentions and their clusters, and the graph over subwords that stands for them."""
+"""Mentions and their clusters, and the graph over subwords that stands for them.
+
+Their numbers depend on the data, so they are arrays on the host: a device would be waited for at each step.
+"""
 
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 
 from g2g.formats.document import Span
-from g2g.nn.ranges import members
 from g2g.nn.subwords import Row
+from g2g.nn.transfer import upload
 from g2g.ops import RelationGraph
 
 _NOISE_REACH = 8  # mentions
@@ -32,11 +35,11 @@ class Link(enum.IntEnum):
 class Candidates:
     """Inclusive ranges of words, sorted by first word and then last, and the log-odds of each."""
 
-    first: Tensor
-    last: Tensor
-    logit: Tensor
+    first: np.ndarray
+    last: np.ndarray
+    logit: np.ndarray
 
-    def select(self, kept: Tensor) -> "Candidates":
+    def select(self, kept: np.ndarray) -> "Candidates":
         return Candidates(self.first[kept], self.last[kept], self.logit[kept])
 
 
@@ -44,48 +47,56 @@ class Candidates:
 class Mentions:
     """Sorted as candidates are. `cluster` is the index of the first mention of the same entity."""
 
-    first: Tensor
-    last: Tensor
-    cluster: Tensor
-    head: Tensor | None = None  # the word of each that the model leans on most, where a prediction has it
+    first: np.ndarray
+    last: np.ndarray
+    cluster: np.ndarray
+    head: np.ndarray | None = None  # the word of each that the model leans on most, in a prediction
     detected: tuple[Candidates, Tensor] | None = None  # by a detector, with its vectors [pieces, width]
 
     def __len__(self) -> int:
         return len(self.first)
 
     def __eq__(self, other: object) -> bool:
-        names = ("first", "last", "cluster")
-        return isinstance(other, Mentions) and all(getattr(self, n).equal(getattr(other, n)) for n in names)
+        if not isinstance(other, Mentions):
+            return False
+        return np.array_equal([self.first, self.last, self.cluster], [other.first, other.last, other.cluster])
 
     def __hash__(self) -> int:
         return len(self)
 
-    def select(self, kept: Tensor, shift: int = 0) -> "Mentions":
+    def select(self, kept: np.ndarray, shift: int = 0) -> "Mentions":
         head = None if self.head is None else self.head[kept] + shift
         return grouped(self.first[kept] + shift, self.last[kept] + shift, self.cluster[kept], head)
 
 
-def grouped(first: Tensor, last: Tensor, entity: Tensor, head: Tensor | None = None) -> Mentions:
+def members(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every word of every range, in order: its range's index, and the word."""
+    sizes = last - first + 1
+    owner = np.arange(len(sizes)).repeat(sizes)
+    return owner, np.arange(len(owner)) + (last + 1 - sizes.cumsum())[owner]
+
+
+def grouped(
+    first: np.ndarray, last: np.ndarray, entity: np.ndarray, head: np.ndarray | None = None
+) -> Mentions:
     """From sorted ranges, and any numbers that are equal within a cluster."""
-    index, dense = torch.arange(len(first), device=first.device), entity.unique(return_inverse=True)[1]
-    return Mentions(
-        first, last, index.scatter_reduce(0, dense, index, "amin", include_self=False)[dense], head
-    )
+    _, earliest, dense = np.unique(entity, return_index=True, return_inverse=True)
+    return Mentions(first, last, earliest[dense], head)
 
 
-def from_clusters(clusters: Sequence[Sequence[Span]], device: torch.device) -> Mentions:
+def from_clusters(clusters: Sequence[Sequence[Span]]) -> Mentions:
     """A span that stands in two clusters keeps its first, as in scoring."""
     entity: dict[tuple[int, int], int] = {}
     for number, cluster in enumerate(clusters):
         for span in cluster:
             entity.setdefault((span.words[0], span.words[-1]), number)
     table = [(*ends, number) for ends, number in sorted(entity.items())]
-    return grouped(*torch.tensor(table, dtype=torch.long, device=device).view(-1, 3).T.contiguous())
+    return grouped(*np.array(table, dtype=np.int64).reshape(-1, 3).T)
 
 
-def from_candidates(spans: Candidates, cluster: Tensor, head: Tensor | None = None) -> Mentions:
+def from_candidates(spans: Candidates, cluster: np.ndarray, head: np.ndarray | None = None) -> Mentions:
     """A span stays if it is likelier than not, or has a link."""
-    is_linked = cluster.bincount()[cluster] > 1
+    is_linked = np.bincount(cluster)[cluster] > 1
     return Mentions(spans.first, spans.last, cluster, head).select((spans.logit > 0) | is_linked)
 
 
@@ -106,41 +117,43 @@ def corrupt(mentions: Mentions, rate: float) -> Mentions:
 
     A model soon gets its training documents right, and would then learn only to copy its input.
     """
-    index = torch.arange(len(mentions), device=mentions.first.device)
-    draw = torch.rand(len(index), device=index.device)
-    neighbour = (index + torch.randint_like(index, -_NOISE_REACH, _NOISE_REACH + 1)).clamp(0, len(index) - 1)
+    index, (draw, step) = np.arange(len(mentions)), np.random.rand(2, len(mentions))
+    offset = (step * (2 * _NOISE_REACH + 1)).astype(np.int64) - _NOISE_REACH
     is_moved = (draw < rate) & (mentions.cluster != index)
-    cluster = mentions.cluster[neighbour.where(is_moved, index)]
+    cluster = mentions.cluster[(index + offset * is_moved).clip(0, len(index) - 1)]
     return Mentions(mentions.first, mentions.last, cluster).select(draw < 1 - rate / 2)
 
 
-def encode(row: Row, items: Sequence[Mentions], links: int, joins_last_words: bool = False) -> RelationGraph:
-    """A mention links to `links` of its cluster on each side and to the first, so edges grow linearly."""
-    first, last, cluster = (
-        torch.cat([getattr(each, name) for each in items]) for name in ("first", "last", "cluster")
-    )
-    item = torch.repeat_interleave(torch.tensor([len(each) for each in items], device=first.device))
-    first, last = first + row.first_word[item], last + row.first_word[item]
-    cluster = cluster + torch.searchsorted(item, item)
-    index = torch.arange(len(first), device=first.device)
+def encode(
+    row: Row, first_piece: np.ndarray, items: Sequence[Mentions], links: int, joins_last_words: bool = False
+) -> RelationGraph:
+    """A mention links to `links` of its cluster on each side and to the first, so edges grow linearly.
+
+    `first_piece` is `row.first` on the host.
+    """
+    first, last, cluster = np.concatenate([[each.first, each.last, each.cluster] for each in items], 1)
+    item = np.arange(len(items)).repeat([len(each) for each in items])
+    first, last = np.stack([first, last]) + np.array(row.word_starts)[item]
+    cluster, index = cluster + np.searchsorted(item, item), np.arange(len(first))
     # A head is the mention's first word, or a later one if shorter mentions begin there. It may be shared.
-    head_word = torch.minimum(first + index - torch.searchsorted(first, first), last)
-    head = row.first[last if joins_last_words else head_word]
+    head_word = np.minimum(first + index - np.searchsorted(first, first), last)
+    head = first_piece[last if joins_last_words else head_word]
     owner, word = members(first, last)
-    piece, own_head = row.first[word], head[owner]
+    piece, own_head = first_piece[word], head[owner]
     edges = [
         (piece, own_head, Link.OWN_HEAD),
-        (row.first[last], head, Link.ENDS),
+        (first_piece[last], head, Link.ENDS),
         (own_head[piece != own_head], piece[piece != own_head], Link.OWN_WORD),
     ]
-    entity, order = cluster.sort(stable=True)
+    order = cluster.argsort(kind="stable")
     for step in range(1, links + 1):
-        is_linked = entity[step:] == entity[:-step]
+        is_linked = cluster[order[step:]] == cluster[order[:-step]]
         later, earlier = head[order[step:][is_linked]], head[order[:-step][is_linked]]
         edges += [(later, earlier, Link.EARLIER), (earlier, later, Link.LATER)]
     if links:
         edges.append((head[cluster != index], head[cluster[cluster != index]], Link.FIRST))
-    rows, columns = torch.cat([edge[0] for edge in edges]), torch.cat([edge[1] for edge in edges])
-    labels = torch.cat([torch.full_like(queries, link) for queries, _, link in edges])
-    shape = (1, len(row.ids), len(row.ids))
-    return RelationGraph.from_edges(torch.zeros_like(rows), rows, columns, labels, shape, multi_label=True)
+    table = np.concatenate([np.broadcast_arrays(0, *edge) for edge in edges], 1)
+    batch, query, key, label = upload(table, row.ids.device)
+    return RelationGraph.from_edges(
+        batch, query, key, label, (1, len(row.ids), len(row.ids)), multi_label=True
+    )

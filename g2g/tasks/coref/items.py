@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,6 +37,7 @@ class Item(refinement.Item):
     document: Document
     offset: int  # of its first word in the document
     words: Words
+    sentence: np.ndarray  # of each word, for the host
     gold: Mentions | None
     given: Mentions  # the clusters that the encoder is told; often none
 

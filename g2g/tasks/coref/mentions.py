@@ -1,10 +1,14 @@
 """Finds mentions: a link from a first to a last word, scored within a band."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from g2g.nn.scorers import PairScorer, band_product
-from g2g.tasks.coref.graph import Candidates, Mentions
+from g2g.nn.transfer import download, upload
+from g2g.tasks.coref.graph import Candidates, Mentions, members
 
 MENTIONS_PER_WORD = 0.4  # An untrained model may admit every span.
 _SPARE_MENTIONS = 16  # for texts so short that nearly every word is one
@@ -34,50 +38,44 @@ def loss(logits: Tensor, gold: Mentions, is_partial: bool = False) -> Tensor:
     that the number of mentions which it expects may not pass the number that `candidates` keeps.
     """
     extent = gold.last - gold.first
-    in_band = extent < logits.shape[1]
-    positives = logits[gold.first[in_band], extent[in_band]]
-    positives = positives[positives.isfinite()]
+    place = (gold.first * logits.shape[1] + extent)[extent < logits.shape[1]]
+    positives = logits.flatten().index_select(0, upload(place, logits.device))
+    in_sentence = positives.isfinite()
     if not is_partial:
-        return nn.functional.softplus(logits).sum() - positives.sum()
+        return nn.functional.softplus(logits).sum() - positives.where(in_sentence, 0).sum()
     excess = logits.sigmoid().sum() - MENTIONS_PER_WORD * len(logits) - _SPARE_MENTIONS
-    return nn.functional.softplus(-positives).sum() + excess.relu()
+    return nn.functional.softplus(-positives.where(in_sentence, torch.inf)).sum() + excess.relu()
 
 
-def candidates(logits: Tensor) -> Candidates:
-    """The likeliest spans, less each that a likelier one crosses. Nested spans do not cross."""
-    words, longest = logits.shape
-    flat = logits.detach().flatten()
-    place = (flat > _CANDIDATE_LOGIT).nonzero()[:, 0]
-    best = flat[place].argsort(descending=True, stable=True)[
-        : int(MENTIONS_PER_WORD * words) + _SPARE_MENTIONS
-    ]
-    place, rank = place[best].sort()
-    first, extent = place // longest, place % longest
-    mirrored = words - 1 - first - extent
-    kept = ~(
-        _is_crossed(first, extent, rank, words, longest) | _is_crossed(mirrored, extent, rank, words, longest)
-    )
-    return Candidates(first[kept], (first + extent)[kept], flat[place[kept]])
+def likeliest(logits: Tensor) -> Tensor:
+    """[3, count], of a size that the host knows: first words, last words, and the bits of the log-odds."""
+    count = min(int(MENTIONS_PER_WORD * len(logits)) + _SPARE_MENTIONS, logits.numel())
+    logit, place = logits.detach().flatten().float().topk(count, sorted=False)
+    first, extent = place // logits.shape[1], place % logits.shape[1]
+    return torch.stack([first.int(), (first + extent).int(), logit.view(torch.int32)])
 
 
-def _is_crossed(first: Tensor, extent: Tensor, rank: Tensor, words: int, longest: int) -> Tensor:
-    """Whether a span of a lower rank begins inside each span and ends after it."""
-    best = torch.full((words + longest, longest), len(rank), dtype=torch.int32, device=rank.device)
-    best[first, longest - 1 - extent] = rank.int()
-    best = best.cummin(
-        1
-    ).values  # [word, longest - 1 - e]: of the spans from there with an extent of e or more
-    inside = torch.arange(1, longest, device=rank.device)
-    needed = (extent[:, None] - inside + 1).clamp(min=0)
-    rivals = best[first[:, None] + inside, longest - 1 - needed]
-    return ((rivals < rank[:, None]) & (needed > 0)).any(1)
+def candidates(tables: Sequence[Tensor]) -> list[Candidates]:
+    """From each item's `likeliest`, in one read: those that no likelier span crosses. Nested spans do not."""
+    return [_uncrossed(first, last, logit.view(np.float32)) for first, last, logit in download(*tables)]
 
 
-def with_gold(found: Candidates, gold: Mentions, words: int) -> tuple[Candidates, Tensor]:
+def _uncrossed(first: np.ndarray, last: np.ndarray, logit: np.ndarray) -> Candidates:
+    spans = Candidates(first.astype(np.int64), last.astype(np.int64), logit).select(np.lexsort((last, first)))
+    spans = spans.select(spans.logit > _CANDIDATE_LOGIT)
+    # Every span, with each later one that begins inside it.
+    index = np.arange(len(spans.first))
+    span, later = members(index + 1, np.searchsorted(spans.first, spans.last, "right") - 1)
+    crosses = (spans.first[later] > spans.first[span]) & (spans.last[later] > spans.last[span])
+    beaten = np.where(spans.logit[later] > spans.logit[span], span, later)[crosses]
+    return spans.select(~np.isin(index, beaten))
+
+
+def with_gold(found: Candidates, gold: Mentions, words: int) -> tuple[Candidates, np.ndarray]:
     """Adds the gold mentions that were missed, at -inf. Also each one's gold cluster, or -1."""
-    keys = torch.cat([found.first * words + found.last, gold.first * words + gold.last])
-    keys, place = keys.unique(return_inverse=True)
-    logit, cluster = found.logit.new_full(keys.shape, -torch.inf), torch.full_like(keys, -1)
+    keys = np.concatenate([found.first * words + found.last, gold.first * words + gold.last])
+    keys, place = np.unique(keys, return_inverse=True)
+    logit, cluster = np.full(len(keys), -np.inf, dtype=found.logit.dtype), np.full(len(keys), -1)
     logit[place[: len(found.logit)]] = found.logit
     cluster[place[len(found.logit) :]] = gold.cluster
     return Candidates(keys // words, keys % words, logit), cluster

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, get_args
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -21,6 +22,7 @@ from g2g.nn import subwords
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.ranges import rows
 from g2g.nn.refinement import PassInput, PassOutput, after_each_pass
+from g2g.nn.transfer import download, upload
 from g2g.tasks.coref import (
     Context,
     CorefOptions,
@@ -32,6 +34,7 @@ from g2g.tasks.coref import (
     reduced,
     windows,
 )
+from g2g.tasks.coref.antecedents import Spans
 from g2g.tasks.coref.graph import Candidates, Mentions
 from g2g.tasks.coref.items import NUM_TAGS, Item, describe_words
 from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel
@@ -117,15 +120,15 @@ class Coref(TaskModel):
                 raise InputError(f"a document may have {MAX_WORDS:,} words, and {name} has {words:,}")
         keys: Sequence[Mentions | None] = [None] * len(documents)
         if gold is not None:
-            keys = [graph.from_clusters(each.clusters, self.device) for each in gold]
+            keys = [graph.from_clusters(each.clusters) for each in gold]
         return [item for pair in zip(documents, keys, strict=True) for item in self._items_of(*pair)]
 
     def _items_of(self, document: Document, gold: Mentions | None) -> Iterator[Item]:
         sentences = [[word.form for word in each.words] for each in document.sentences if each.words]
         is_windowed = self.config.context == "windows"
-        limit, told = self._segment_limit(), given.of(document, self.device)
+        limit, told = self._segment_limit(), given.of(document)
         if gold is not None or self.config.context in ("windows", "reduced"):  # These read only parts.
-            told = graph.from_clusters([], self.device)
+            told = graph.from_clusters([])
         parts = [range(len(sentences))] if sentences else []
         if is_windowed:
             lengths = [len(each) - 2 for each in subwords.split_words(self.tokenizer, sentences, limit)]
@@ -135,32 +138,41 @@ class Coref(TaskModel):
             forms, start, stop = sentences[part.start : part.stop], offsets[part.start], offsets[part.stop]
             own = None if gold is None else gold.select((gold.first >= start) & (gold.last < stop), -start)
             pieces = subwords.split_document(self.tokenizer, forms, limit)
-            yield Item(pieces, document, start, describe_words(forms, self.device), own, told)
+            sentence = np.arange(len(forms)).repeat([*map(len, forms)])
+            yield Item(pieces, document, start, describe_words(forms, self.device), sentence, own, told)
 
     def _segment_limit(self) -> int:
         segments = 2 if self.config.context == "windows" else 1
         return min(segments * self.config.segment_length, self.encoder.segment_limit)
 
     def forward(self, batch: PassInput[Item, Mentions]) -> PassOutput[Mentions]:
+        """It waits for the device to learn all items' candidates, and once more for their clusters."""
         items, graphs = batch.items, batch.previous
         is_first = graphs[0] is None
         pieces, row, by_item = self._word_vectors(items, graphs)
-        losses, results = [], []
+        detected = [before.detected for before in graphs if before is not None and before.detected]
         with torch.autocast(self.device.type, enabled=False):
-            for number, (item, vectors, before) in enumerate(zip(items, by_item, graphs, strict=True)):
-                detected = None if before is None else before.detected
-                loss, found = (0.0, detected[0]) if detected else self._find_mentions(item, vectors)
-                if is_first and self.config.passes > 1:
-                    result = graph.from_candidates(found, torch.arange(len(found.first), device=self.device))
-                    if self.detector is not None:
-                        detected = found, pieces.detach()[row.piece_item == number]
-                else:
-                    link_loss, result = self._link(item, vectors, found)
-                    loss = loss + link_loss
-                losses.append(loss)
-                result = given.bind(result, item.given, item.size)
-                head = None if self.training else self.antecedents.heads(vectors, result.first, result.last)
-                results.append(dataclasses.replace(result, head=head, detected=detected))
+            if detected:
+                losses: list[Any] = [0.0] * len(items)
+                found = [spans for spans, _ in detected]
+            else:
+                losses, found = self._find_mentions(items, by_item)
+            if is_first and self.config.passes > 1:
+                results = [graph.from_candidates(spans, np.arange(len(spans.first))) for spans in found]
+                if self.detector is not None:
+                    by_piece = pieces.detach().split([*map(len, items), len(pieces) - sum(map(len, items))])
+                    detected = [*zip(found, by_piece, strict=False)]
+            else:
+                link_losses, results = self._link(items, by_item, found)
+                losses = [sum(pair) for pair in zip(losses, link_losses, strict=True)]
+            results = [
+                given.bind(own, item.given, item.size) for own, item in zip(results, items, strict=True)
+            ]
+            heads = [] if self.training else download(*map(self._heads, by_item, results))
+        results = [
+            dataclasses.replace(result, head=head, detected=own)
+            for result, head, own in itertools.zip_longest(results, heads, detected)
+        ]
         if batch.loss_weights is None:
             return PassOutput(None, results)
         weighted = (loss * weight for loss, weight in zip(losses, batch.loss_weights, strict=True))
@@ -187,37 +199,57 @@ class Coref(TaskModel):
             row = row.with_whole_items()
         if graphs[0] is None:
             return (self.detector or self.encoder)(row, None, tags), row
+        pieces = [item.pieces for item in items]
+        first_piece = subwords.concatenate(pieces).first
         if self.from_detector is not None:
-            spans = [(each.detected[0], start) for each, start in zip(graphs, row.first_word, strict=True)]
-            spans += [
-                (item.gold, start) for item, start in zip(items, row.first_word, strict=True) if item.gold
+            sources = zip(graphs, items, row.word_starts, strict=True)
+            ends = [
+                np.stack([spans.first, spans.last]) + start
+                for before, item, start in sources
+                for spans in (before.detected[0], item.gold)
+                if spans is not None
             ]
-            first, last = (
-                torch.cat([getattr(each, end) + start for each, start in spans]) for end in ("first", "last")
-            )
-            row, kept = reduced.reduce(row, first, last)
+            row, kept, first_piece = reduced.reduce(row, pieces, *np.concatenate(ends, 1))
             vectors = torch.cat([each.detected[1] for each in graphs])[kept]
             added = _DETECTOR_SCALE * self.from_detector(vectors)
         if self.training and self.config.graph_noise:
             graphs = [graph.corrupt(each, self.config.graph_noise) for each in graphs]
-        relations = graph.encode(row, graphs, self.config.links, self.joins_last_words)
+        relations = graph.encode(row, first_piece, graphs, self.config.links, self.joins_last_words)
         return self.encoder(row, relations, tags, added), row
 
-    def _find_mentions(self, item: Item, vectors: Tensor) -> tuple[Tensor | float, Candidates]:
-        logits = self._run(self.mentions, vectors, item.words.sentence)
-        loss = 0.0 if item.gold is None else mentions.loss(logits, item.gold, item.document.partial)
-        return loss, mentions.candidates(logits)
+    def _find_mentions(
+        self, items: Sequence[Item], by_item: Sequence[Tensor]
+    ) -> tuple[list[Any], list[Candidates]]:
+        """Each item's loss and candidates."""
+        losses, tables = [], []
+        for item, vectors in zip(items, by_item, strict=True):
+            logits = self._run(self.mentions, vectors, item.words.sentence)
+            losses.append(
+                0.0 if item.gold is None else mentions.loss(logits, item.gold, item.document.partial)
+            )
+            tables.append(mentions.likeliest(logits))
+        return losses, mentions.candidates(tables)
 
-    def _link(self, item: Item, vectors: Tensor, found: Candidates) -> tuple[Tensor | float, Mentions]:
+    def _link(
+        self, items: Sequence[Item], by_item: Sequence[Tensor], found: Sequence[Candidates]
+    ) -> tuple[list[Any], list[Mentions]]:
         """Missed gold mentions are scored in training, but stay out of the graph that the next pass reads."""
-        spans, cluster = found, None
-        if item.gold is not None:
-            spans, cluster = mentions.with_gold(found, item.gold, len(vectors))
-            if item.document.partial:  # An unannotated span may be a right antecedent.
-                spans, cluster = spans.select(cluster >= 0), cluster[cluster >= 0]
-        tables = self._run(self.antecedents.tables, vectors, spans)
-        loss, choices = self.antecedents(tables, spans, item.words, cluster)
-        return loss, graph.from_candidates(spans, antecedents.decode(choices, 0 if self.training else ROUNDS))
+        losses, scored, clusters = [], [], []
+        for item, vectors, own in zip(items, by_item, found, strict=True):
+            own, gold = (own, None) if item.gold is None else mentions.with_gold(own, item.gold, item.size)
+            if gold is not None and item.document.partial:  # An unannotated span may be a right antecedent.
+                own, gold = own.select(gold >= 0), gold[gold >= 0]
+            spans, target = Spans.of(own, self.device), None if gold is None else upload(gold, self.device)
+            tables = self._run(self.antecedents.tables, vectors, spans)
+            loss, choices = self.antecedents(tables, spans, item.words, target)
+            losses.append(loss)
+            scored.append(own)
+            clusters.append(antecedents.decode(choices, 0 if self.training else ROUNDS))
+        return losses, [*map(graph.from_candidates, scored, download(*clusters))]
+
+    def _heads(self, vectors: Tensor, found: Mentions) -> Tensor:
+        spans = Candidates(found.first, found.last, np.zeros(len(found)))
+        return self.antecedents.heads(vectors, Spans.of(spans, self.device))
 
     def _run(self, scorer: Callable[..., Any], *inputs: Any) -> Any:
         """When the encoder's layers are recomputed, so are the scorers, and no two hold memory at once."""
@@ -239,7 +271,7 @@ class Coref(TaskModel):
 
     def annotate(self, item: Item, history: list[Mentions]) -> None:
         document, words = item.document, item.document.words
-        told = given.of(document, history[0].first.device)
+        told = given.of(document)
         told_words = {span.words for cluster in document.given_clusters for span in cluster}
 
         def is_kept(cluster: list[Span]) -> bool:
@@ -252,13 +284,8 @@ class Coref(TaskModel):
         document.history = []
         for found in (given.bind(each, told, len(words)) for each in history):
             clusters: dict[int, list[Span]] = {}
-            columns = (
-                found.cluster,
-                found.first,
-                found.last,
-                found.first if found.head is None else found.head,
-            )
-            for cluster, *places in torch.stack(columns, 1).tolist():
+            head = found.first if found.head is None else found.head
+            for cluster, *places in np.stack([found.cluster, found.first, found.last, head], 1).tolist():
                 clusters.setdefault(cluster, []).append(span(*places))
             document.history.append([*filter(is_kept, clusters.values())])
         document.clusters, document._word_classes = document.history[-1], self.word_classes

@@ -3,7 +3,6 @@
 import dataclasses
 
 import numpy as np
-import torch
 
 from g2g.nn.subwords import Pieces, runs
 from g2g.tasks.coref.graph import Mentions
@@ -31,12 +30,12 @@ def shift_segments(pieces: Pieces, sentence: np.ndarray, limit: int, shift: floa
 
 
 def hide_pieces(pieces: Pieces, rate: float, stand_in: int) -> Pieces:
-    is_hidden = (torch.rand(len(pieces)) < rate).numpy() & (pieces.word >= 0)
+    is_hidden = (np.random.rand(len(pieces)) < rate) & (pieces.word >= 0)
     return dataclasses.replace(pieces, ids=np.where(is_hidden, stand_in, pieces.ids))
 
 
 def reveal(gold: Mentions) -> Mentions:
     """In some steps a random share of the gold, as a user's given clusters would be, and in others none."""
-    reveals, share = torch.rand(2).tolist()
+    reveals, share = np.random.rand(2)
     rate = _MOST_REVEALED * share * (reveals < _REVEALING_STEPS)
-    return gold.select(torch.rand(len(gold), device=gold.first.device) < rate)
+    return gold.select(np.random.rand(len(gold)) < rate)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-import torch
+import numpy as np
 
 from g2g.nn.subwords import runs
 from g2g.tasks.coref.graph import Mentions, grouped
@@ -38,8 +38,8 @@ def refine(step: Step, windows: Sequence[Item], passes: int) -> list[Mentions]:
 
 
 def _joined(a: Mentions, b: Mentions) -> Mentions:
-    cluster = torch.cat([a.cluster, b.cluster + len(a)])
-    return Mentions(torch.cat([a.first, b.first]), torch.cat([a.last, b.last]), cluster)
+    cluster = np.concatenate([a.cluster, b.cluster + len(a)])
+    return Mentions(np.concatenate([a.first, b.first]), np.concatenate([a.last, b.last]), cluster)
 
 
 def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
@@ -52,14 +52,15 @@ def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
     done = unused = 0
     for window, own in zip(windows, found, strict=True):
         key = (own.first + window.offset) * words + own.last + window.offset
-        index = torch.arange(len(own), device=key.device)
-        entity, is_known = index + unused, torch.isin(key, keys[-1])
-        entity[is_known] = entities[-1][torch.searchsorted(keys[-1], key[is_known])]
-        anchor = index.scatter_reduce(0, own.cluster[is_known], index[is_known], "amax")
+        index = np.arange(len(own))
+        entity, is_known = index + unused, np.isin(key, keys[-1])
+        entity[is_known] = entities[-1][np.searchsorted(keys[-1], key[is_known])]
+        anchor = index.copy()
+        np.maximum.at(anchor, own.cluster[is_known], index[is_known])
         is_new = own.first + window.offset >= done
         keys.append(key[is_new])
         entities.append(entity[anchor[own.cluster]][is_new])
         heads.append((own.first if own.head is None else own.head)[is_new] + window.offset)
         done, unused = window.offset + window.size, unused + len(own)
-    key = torch.cat(keys)
-    return grouped(key // words, key % words, torch.cat(entities), torch.cat(heads))
+    key = np.concatenate(keys)
+    return grouped(key // words, key % words, np.concatenate(entities), np.concatenate(heads))

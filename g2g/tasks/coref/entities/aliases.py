@@ -1,4 +1,4 @@
-"""Which names are one entity's. Likely pairs join first, unless two of their entities' names tell against it."""
+"""Which names are one entity. Likely pairs join first, unless other names of theirs tell against it."""
 
 from collections.abc import Sequence
 

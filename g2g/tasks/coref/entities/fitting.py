@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from g2g.tasks.coref.entities.mentions import Kind, Reading
 from g2g.tasks.coref.entities.network import IMPOSSIBLE, Beliefs, Graph
 from g2g.tasks.coref.entities.resolver import Resolver
 from g2g.tasks.coref.entities.text import Text
+
+Annotated = tuple[Text, Reading, Document]  # with its gold
 
 _VOCABULARY = 1500
 _SMALL_FIT_STEPS, _AGREEMENT_DECAY, _ALIAS_DECAY = 150, 10.0, 0.5
@@ -38,8 +40,17 @@ def vocabulary_of(documents: Sequence[Document], classes: WordClasses) -> list[s
     return [*dict.fromkeys([*listed, *(word for word, _ in spread.most_common(_VOCABULARY))])]
 
 
-def fit_agreement(resolver: Resolver, readings: Iterable[tuple[Text, Reading, Document]]) -> None:
-    """A name or a description agrees with the pronouns, titles and nouns of its gold cluster, if it has any."""
+def fit(resolver: Resolver, readings: Sequence[Annotated], epochs: int, passes: int) -> Iterator[float]:
+    """Each part in turn, on what the parts before it give. Yields the loss of each of the nodes' epochs."""
+    if readings:
+        fit_agreement(resolver, [each for each in readings if not each[2].partial] or readings)
+        examples = [Example.of(resolver.book(text, reading), gold) for text, reading, gold in readings]
+        fit_aliases(resolver.aliases, examples)
+        yield from fit_nodes(resolver, examples, epochs, passes)
+
+
+def fit_agreement(resolver: Resolver, readings: Sequence[Annotated]) -> None:
+    """A name or a description agrees with the pronouns, titles and nouns of its gold cluster, if any."""
     parts = []
     for text, reading, gold in readings:
         found, label = (
@@ -126,8 +137,6 @@ def fit_nodes(resolver: Resolver, examples: Sequence[Example], epochs: int, pass
     A node learns from what its neighbours believed after some pass, as recent weights had it. Some of them
     show their gold entity instead, which teaches the model to trust what a user gives.
     """
-    if not examples:
-        return
     scorer = resolver.nodes
     with torch.no_grad():
         corpus = _joined([_corpus_of(resolver, example) for example in examples])

@@ -34,8 +34,8 @@ class Reading:
 
     first: np.ndarray
     last: np.ndarray
-    head: np.ndarray
     logit: np.ndarray  # of its being a mention
+    head: np.ndarray
     antecedent: np.ndarray  # [mentions, choices], likeliest first; -1 where there is none
     probability: np.ndarray  # the same shape. What a row lacks to 1 is the chance of no antecedent.
     vector: np.ndarray  # [mentions, width], in float16
