@@ -40,9 +40,7 @@ def settings(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def folder(settings, tmp_path_factory):
-    g2g.train(
-        "coref", out=(out := tmp_path_factory.mktemp("entities")), epochs=8, entity_epochs=5, **settings
-    )
+    g2g.train("coref", out=(out := tmp_path_factory.mktemp("entities")), epochs=12, **settings)
     return out
 
 

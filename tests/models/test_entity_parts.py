@@ -1,5 +1,6 @@
 """The entity stage's rules, and the binding of given clusters, with no trained weights."""
 
+import dataclasses
 import random
 
 import numpy as np
@@ -10,7 +11,7 @@ from g2g.formats.document import Document, Span
 from g2g.formats.text import as_document
 from g2g.nn.subwords import Pieces
 from g2g.tasks.coref import given, graph, variation
-from g2g.tasks.coref.entities import aliases
+from g2g.tasks.coref.entities import aliases, clusters, pet_names
 from g2g.tasks.coref.entities.book import Book
 from g2g.tasks.coref.entities.labels import Example
 from g2g.tasks.coref.entities.mentions import Kind, Reading
@@ -108,6 +109,48 @@ def test_a_speakers_label_holds_for_the_whole_speech_and_in_partial_gold_its_tag
     found = Example.of(book, gold).of_nodes
     assert found[book.nodes.kind == Kind.SPEAKER].tolist() == [0, 0, -1]
     assert found[book.nodes.kind == Kind.PRONOUN].tolist() == [0 if partial else -1, -1, -1]
+
+
+def test_usual_names_with_other_titles_stay_apart_despite_a_shared_word():
+    text = "[ Mr. Hale ] , [ Sir Tom ] , " * 5 + "[ Tom Hale ] ."
+    assert len({*grouped_names(text)[:2]}) == 2
+
+
+def test_a_piece_of_a_name_is_no_mention_but_a_common_word_after_a_title_is_a_name():
+    book = book_of("so long , [ Mrs. [ Long ] ] , so long and long and long and long .")
+    assert book.mentions.names == [("mrs", "long")] and book.mentions.is_redundant.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.9, [1, 1]), (0.5, [1, 2])])
+def test_a_pet_name_joins_whoever_is_mostly_addressed_by_it(share, expected):
+    book = book_of(*["then [ Ann ] came ."] * 4, *['" Go , [ Mrs. Mouse ] . "'] * 3)
+    of_name, nodes = np.array([1, 2]), len(book.nodes.kind)
+    pets = pet_names.find(book, of_name, is_given=np.array([False, False]))
+    entity, chance = np.tile([0, 1], (nodes, 1)), np.tile([1 - share, share], (nodes, 1))
+    assert pet_names.join(book, of_name, pets, entity, chance).tolist() == expected
+    assert not len(pet_names.find(book, of_name, is_given=np.array([False, True])))
+
+
+def decoded(*paragraphs):
+    """As if each mention linked to the one before, and the passes gave all to one woman."""
+    book = book_of(*paragraphs)
+    count, is_name = len(book.reading), book.mentions.name >= 0
+    links = {
+        "antecedent": np.arange(count)[:, None] - 1,
+        "probability": np.arange(count)[:, None].clip(max=1.0),
+    }
+    book = dataclasses.replace(book, reading=dataclasses.replace(book.reading, **links))
+    chances = clusters.Chances(np.ones(count, dtype=int), np.ones(count), np.zeros(count), is_name)
+    found = clusters.decode(book, chances, np.eye(5)[[0, 2]], np.full(count, -1))
+    return [found.tolist().index(cluster) for cluster in found]
+
+
+def test_a_group_is_no_one_person():
+    assert decoded('so [ Ann ] said , " [ we ] go . " [ They ] and [ she ] went .') == [0, 1, 1, 0]
+
+
+def test_links_alone_do_not_chain_a_whole_book():
+    assert decoded(*["[ they ] went" + " on" * 198] * 6) == [0, 0, 0, 3, 3, 3]
 
 
 def mentions_of(*triples):

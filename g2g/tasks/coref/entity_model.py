@@ -15,7 +15,7 @@ from g2g.formats.coref import word_classes
 from g2g.formats.document import Document, copy_document
 from g2g.nn import saving, subwords
 from g2g.nn.blocks import block_tokens
-from g2g.nn.precision import uses_bfloat16
+from g2g.nn.precision import autocast, compute_dtype
 from g2g.nn.refinement import PassInput, PassOutput
 from g2g.tasks.coref import CorefOptions, antecedents, given, graph, variation
 from g2g.tasks.coref.antecedents import Spans
@@ -29,7 +29,8 @@ from g2g.tasks.coref.model import ROUNDS, Coref, CorefConfig
 from g2g.tasks.task_model import Corpus
 
 _HIDDEN_PIECES = 0.04  # in training
-_HIDDEN_WHEN_REREAD = 0.1  # so that the encoder errs on its training documents about as often as on others
+_HIDDEN_WHEN_REREAD = 0.2  # so that the encoder errs on its training documents nearly as often as on others
+_DOUBTFUL = -0.7  # A span of lower log-odds is no mention, whatever entity it is given.
 _CLEARLY_WORSE = 2.0  # points of CoNLL F1
 
 
@@ -100,10 +101,14 @@ class EntityCoref(Coref):
                 if self.config.resolves and len(reading):
                     book = resolver.book(Text(item.document, self.word_classes), reading)
                     history = resolver(book, labels, passes)
+                    kept = ~book.mentions.is_redundant & (reading.logit > _DOUBTFUL)
                 else:
-                    history = [_by_links(reading)]
-            spans = Candidates(reading.first, reading.last, reading.logit)
-            self.annotate(item, [graph.from_candidates(spans, cluster, reading.head) for cluster in history])
+                    history, kept = [_by_links(reading)], np.ones(len(reading), dtype=bool)
+            spans, head = (
+                Candidates(reading.first, reading.last, reading.logit).select(kept),
+                reading.head[kept],
+            )
+            self.annotate(item, [graph.from_candidates(spans, cluster[kept], head) for cluster in history])
 
     def _resolver_on_cpu(self) -> Resolver:
         """Its network is tiny, and its input comes from NumPy."""
@@ -133,8 +138,8 @@ class EntityCoref(Coref):
     ) -> dict[str, float] | None:
         resolver = self._resolver_on_cpu().requires_grad_()
         say("reading the training documents for the entity stage")
-        bfloat16, dev = uses_bfloat16(options.precision, self.device), [*map(copy_document, gold.dev)]
-        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
+        dtype, dev = compute_dtype(options.precision, self.device), [*map(copy_document, gold.dev)]
+        with torch.no_grad(), autocast(dtype, self.device):
             readings = [*self.eval()._training_readings(gold.train)]
             dev_readings = [*self._read(self.make_items(dev))]
         passes = min(options.passes, options.training_passes)

@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from g2g.errors import InputError
-from g2g.nn.precision import uses_bfloat16
+from g2g.nn.precision import compute_dtype
 from g2g.tasks.coref import CorefOptions
 from g2g.tasks.coref.antecedents import CHUNKS
 from g2g.tasks.coref.items import Item
@@ -44,12 +44,12 @@ class Plan:
 def fit(model: "Coref", train: list[Item], dev: list[Item], batch: int, options: CorefOptions) -> str:
     """Takes the fastest plan that fits, and says which. If none does, the run stops before it starts."""
     limit = options.memory or available(model.device, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-    bfloat16 = uses_bfloat16(options.precision, model.device)
+    is_half = compute_dtype(options.precision, model.device, is_training=True) != torch.float32
     longest, longest_dev = max(train, key=len), max(dev, key=len)
     corpus = CORPUS_WORD * sum(item.size for item in (*train, *dev)) * (model.device.type == "cpu")
     for plan in plans(model.device):
-        plan_needs = corpus + estimate(model, batch, bfloat16, plan)
-        needed = max(plan_needs, corpus + estimate(model, len(longest_dev), bfloat16, plan, False))
+        plan_needs = corpus + estimate(model, batch, is_half, plan)
+        needed = max(plan_needs, corpus + estimate(model, len(longest_dev), is_half, plan, False))
         if needed <= limit:
             plan.apply(model)
             return (
@@ -61,7 +61,7 @@ def fit(model: "Coref", train: list[Item], dev: list[Item], batch: int, options:
         "a larger --memory": True,
         "--context windows": model.config.context != "windows",
         "a smaller --batch-tokens": batch > 2 * len(longest),
-        "--precision bfloat16": not bfloat16,
+        "--precision bfloat16": not is_half,
         "--freeze-embeddings": not options.freeze_embeddings,
         "a smaller --encoder": True,
     }
@@ -78,13 +78,13 @@ def plans(device: torch.device) -> list[Plan]:
     return [Plan(recomputes, largest // parts) for recomputes in (False, True) for parts in (1, 4)]
 
 
-def estimate(model: "Coref", subwords: int, bfloat16: bool, plan: Plan, trains: bool = True) -> int:
+def estimate(model: "Coref", subwords: int, is_half: bool, plan: Plan, trains: bool = True) -> int:
     """Bytes, for a batch of so many subwords. Without `trains`, for scoring it between epochs."""
-    config, element = model.encoder.transformer.config, 2 if bfloat16 else 4
+    config, element = model.encoder.transformer.config, 2 if is_half else 4
     width, layers = config.hidden_size, config.num_hidden_layers
     inner = getattr(config, "intermediate_size", 4 * width)
     weights = sum(each.numel() * (16 if each.requires_grad else 4) for each in model.parameters())
-    weights += 2 * bfloat16 * sum(each.numel() for each in model.parameters())
+    weights += 2 * is_half * sum(each.numel() for each in model.parameters())
     layer = element * (10 * width + 2 * inner) + 8 * width  # what one keeps for backward
     if not trains:
         each_subword = max(layer, _SCORERS)

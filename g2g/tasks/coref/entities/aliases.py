@@ -35,9 +35,10 @@ def group(names: Names, pairs: Pairs, odds: np.ndarray, known: Sequence[int]) ->
     entity, labels = np.arange(len(names)), np.array(known, dtype=np.int64)
     for label in {*known} - {-1}:
         entity[labels == label] = np.argmax(labels == label)
-    is_against = pairs.are_kin & (odds < _UNLIKELY)
+    is_against = pairs.are_apart | (pairs.are_kin & (odds < _UNLIKELY))
     one, other = pairs.rarer[is_against], pairs.commoner[is_against]
-    for pair in np.argsort(-odds, kind="stable")[: (odds > _LIKELY).sum()]:
+    order = np.lexsort((-odds, ~pairs.are_alike))
+    for pair in order[odds[order] > _LIKELY]:
         ends = [pairs.rarer[pair], pairs.commoner[pair]]
         is_member = np.isin(entity, entity[ends])
         is_barred = (

@@ -14,19 +14,19 @@ UNNAMED = 0  # Named entities count from 1. This one stands for all others.
 WIDTH, NUM_FEATURES = 16, 10 + names.NUM_TRAITS
 _NEAREST, _COMMONEST = 40, 4
 _LATER_COSTS = 3  # A name after a node counts as this many times as far.
+_FAMILIAR = 40  # mentions, beyond which a name is no likelier
 _SCENE, _CHAPTER = 300, 3000  # words on each side
 
 
 class Candidates(NamedTuple):
     entity: np.ndarray  # [nodes, WIDTH], beginning with UNNAMED; -1 for none
     features: np.ndarray  # [nodes, WIDTH, NUM_FEATURES]
+    prior: np.ndarray  # [nodes, WIDTH]: how prediction shifts the odds among the named entities
 
 
 def propose(book: Book, of_name: np.ndarray, known: np.ndarray) -> Candidates:
     """`of_name` is each name's entity, and `known` each node's, or -1."""
-    nodes, of_name = book.nodes, np.append(of_name, -1)
-    tallies = np.zeros((1 + of_name.max(initial=0), book.names.tallies.shape[1]))
-    np.add.at(tallies, of_name[:-1], book.names.tallies)
+    nodes, tallies, of_name = book.nodes, book.names.tallies_of(of_name), np.append(of_name, -1)
     traits = names.traits(tallies)
     # The first mention of a node speaks for it: a quotation's later ones mostly lead to that one.
     mention = np.full(len(nodes.kind), -1)
@@ -64,7 +64,12 @@ def propose(book: Book, of_name: np.ndarray, known: np.ndarray) -> Candidates:
         *_recency(book, of_name, entity),
         entity == UNNAMED,
     ]
-    return Candidates(entity, np.concatenate([np.stack(features, 2, dtype=np.float32), traits[entity]], 2))
+    # Partial gold holds only a book's characters, and so never shows how seldom "he" is a passing name.
+    is_one_person = is_person | ((nodes.kind == Kind.PRONOUN) & (nodes.gender <= Gender.FEMALE))
+    standing = (1 + tallies[:, 0].clip(max=_FAMILIAR)) * names.signs_of_a_person(tallies)
+    prior = np.log(standing[entity] * (agrees + 0.01))
+    table = np.concatenate([np.stack(features, 2, dtype=np.float32), traits[entity]], 2)
+    return Candidates(entity, table, (prior * is_one_person[:, None]).astype(np.float32))
 
 
 def _contained(book: Book, of_name: np.ndarray) -> np.ndarray:
@@ -95,7 +100,7 @@ def _distinct(entities: np.ndarray) -> np.ndarray:
 def _recency(book: Book, of_name: np.ndarray, entity: np.ndarray) -> list[np.ndarray]:
     """How near each entity's names stand on each side, and how many are in the scene and in the chapter."""
     nodes, span = book.nodes, 4 * (len(book.text) + _CHAPTER)
-    is_name = nodes.name >= 0
+    is_name = of_name[nodes.name] >= 0
     places = np.sort(
         np.append(of_name[nodes.name[is_name]] * span + nodes.first[is_name], [-9 * span, 2**62])
     )

@@ -1,6 +1,5 @@
 """Follows the encoder's links from each mention back to the names where they end."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ def follow(reading: Reading, mentions: Described) -> Chains:
                 break
             for name, share in ends[antecedent]:
                 reached[name] = reached.get(name, 0.0) + probability * share
-        likeliest = Counter(reached).most_common(WIDTH)
+        likeliest = sorted(reached.items(), key=lambda end: -end[1])[:WIDTH]
         for place, (name, share) in enumerate(likeliest):
             chains.name[mention, place], chains.probability[mention, place] = name, share
         ends.append(likeliest if own < 0 else [(own, 1.0)])

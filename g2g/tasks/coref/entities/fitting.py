@@ -22,9 +22,9 @@ from g2g.tasks.coref.entities.text import Text
 
 Annotated = tuple[Text, Reading, Document]  # with its gold
 
-_VOCABULARY = 1500
-_SMALL_FIT_STEPS, _AGREEMENT_DECAY, _ALIAS_DECAY = 150, 10.0, 0.5
-_BATCH, _RUN, _RATE, _DECAY = 128, 8, 5e-3, 0.05
+_VOCABULARY = 300
+_SMALL_FIT_STEPS, _AGREEMENT_DECAY, _ALIAS_DECAY = 150, 50.0, 0.5
+_BATCH, _RUN, _RATE, _DECAY = 256, 8, 1e-2, 0.05
 _FEWEST_UPDATES = 16  # in an epoch
 _EPOCHS_BETWEEN_PASSES = 2
 _REVEALING_SHARE, _MOST_REVEALED = 0.4, 0.5
@@ -164,9 +164,9 @@ def fit_nodes(resolver: Resolver, examples: Sequence[Example], epochs: int, pass
             nn.utils.clip_grad_norm_(scorer.parameters(), 1.0)
             optimizer.step()
             schedule.step()
-            total = total + loss.detach()
+            total += loss.item()
         scorer.eval()
-        yield float(total) / updates
+        yield total / updates
 
 
 def _shuffled(learners: Tensor, fewest: int) -> Tensor:

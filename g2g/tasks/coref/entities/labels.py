@@ -7,8 +7,7 @@ import numpy as np
 from g2g.formats.document import Document
 from g2g.tasks.coref.entities.book import Book, commonest
 from g2g.tasks.coref.entities.mentions import Kind, Reading
-
-_TAG_REACH = 2  # words after a quotation, as in "No," said Ann
+from g2g.tasks.coref.entities.text import TAG_REACH
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def _is_tag(book: Book) -> np.ndarray:
     """[nodes]: the only mention right after a quotation whose sentence goes on, or after one more word."""
     text, nodes = book.text, book.nodes
     since = text.since_quote[nodes.first]
-    is_near = (nodes.kind < Kind.SPEAKER) & ~text.is_quoted[nodes.first] & (since <= _TAG_REACH)
+    is_near = (nodes.kind < Kind.SPEAKER) & ~text.is_quoted[nodes.first] & (since <= TAG_REACH)
     near = np.flatnonzero(is_near & (text.turn[nodes.first] % 2 == 1))
     mark = nodes.first[near] - since[near]
     goes_on = np.array(

@@ -52,12 +52,17 @@ class Described:
     gender: np.ndarray
     name: np.ndarray  # an index into `names`, or -1
     names: list[Key]  # commonest first
+    is_redundant: np.ndarray  # It is a piece of a likelier name, or holds one, and is no mention.
 
 
 def describe(text: Text, reading: Reading, common_words: Collection[str]) -> Described:
     ranges = list(zip(reading.first.tolist(), reading.last.tolist(), strict=True))
-    sure = {ends for ends, logit in zip(ranges, reading.logit, strict=True) if logit > 0}
+    is_redundant = _is_redundant(text, reading, common_words)
+    sure = {
+        ends for ends, is_sure in zip(ranges, (reading.logit > 0) & ~is_redundant, strict=True) if is_sure
+    }
     keys = [_name(text, first, last, sure, common_words) for first, last in ranges]
+    keys = [() if redundant else key for key, redundant in zip(keys, is_redundant, strict=True)]
     kind = np.array(
         [Kind.NAME if key else _kind(text, *ends) for key, ends in zip(keys, ranges, strict=True)]
     )
@@ -69,7 +74,20 @@ def describe(text: Text, reading: Reading, common_words: Collection[str]) -> Des
         keys = [NARRATOR if told else key for key, told in zip(keys, is_told, strict=True)]
     names = [key for key, _ in Counter(filter(None, keys)).most_common()]
     index = {key: number for number, key in enumerate(names)}
-    return Described(kind, gender, np.array([index.get(key, -1) for key in keys]), names)
+    return Described(kind, gender, np.array([index.get(key, -1) for key in keys]), names, is_redundant)
+
+
+def _is_redundant(text: Text, reading: Reading, common_words: Collection[str]) -> np.ndarray:
+    """Of overlapping spans that are only name words, such as "Mr. Tom Hale", the likeliest stays."""
+    taken = set[int]()
+    is_redundant = np.zeros(len(reading), dtype=bool)
+    for mention in np.argsort(-reading.logit, kind="stable").tolist():
+        words = range(reading.first[mention], reading.last[mention] + 1)
+        if all(text.is_name_word(word, common_words) and not text.has_clitic(word) for word in words):
+            is_redundant[mention] = not taken.isdisjoint(words)
+            if not is_redundant[mention]:
+                taken.update(words)
+    return is_redundant
 
 
 def _kind(text: Text, first: int, last: int) -> Kind:

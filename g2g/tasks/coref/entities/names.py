@@ -11,6 +11,7 @@ from g2g.tasks.coref.entities.mentions import Described, Key, Kind, Reading
 from g2g.tasks.coref.entities.text import Text
 
 NUM_TRAITS = 18
+_SIGNS = 10  # mentions, in which a character shows at least one
 _TAG_REACH = 3  # words after a quotation
 
 
@@ -58,6 +59,12 @@ class Names:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def tallies_of(self, entity: np.ndarray) -> np.ndarray:
+        """Of each entity, from the entity of each name, or -1."""
+        tallies = np.zeros((1 + entity.max(initial=0), self.tallies.shape[1]))
+        np.add.at(tallies, entity[entity >= 0], self.tallies[entity >= 0])
+        return tallies
+
 
 def _own_part(key: Key, names: Container[Key], classes: WordClasses) -> Key:
     """Of "Miss Hale of York", the part before the other name."""
@@ -83,3 +90,9 @@ def traits(tallies: np.ndarray) -> np.ndarray:
         np.log1p(count) / 4 - np.log1p(count.max(initial=0)) / 4,
     ]
     return np.stack(columns, 1).astype(np.float32)
+
+
+def signs_of_a_person(tallies: np.ndarray) -> np.ndarray:
+    """Up to 1. It falls as an entity is named again and again, and never speaks, is called or has a title."""
+    count, calls, speaks, _, _, as_narrator, mr, mrs = tallies.T[:8]
+    return (_SIGNS * (calls + speaks + as_narrator + mr + mrs + 0.3) / (count + 2)).clip(max=1)

@@ -16,6 +16,7 @@ KEPT = 3  # entities of each node, that the next pass reads
 IMPOSSIBLE = -1e4
 _SIZE, _HEADS, _HIDDEN = 48, 12, 96
 _FEW_VALUES = 256
+_WORD_DROPOUT, _FEATURE_NOISE = 0.5, 0.2
 _EDGE_SIZES = (25, 9, 15, 14, 25, 12, 12, 2, 3)  # of the features that `_edge_features` gives
 
 
@@ -31,6 +32,7 @@ class Graph(NamedTuple):
     link: Tensor
     entity: Tensor
     features: Tensor
+    prior: Tensor
 
     @classmethod
     def of(cls, own: Nodes, choices: Candidates) -> "Graph":
@@ -79,9 +81,8 @@ class _Features(nn.Module):
 
 
 class EntityScorer(nn.Module):
-    def __init__(self, vocabulary_size: int, word_dropout: float = 0.1) -> None:
+    def __init__(self, vocabulary_size: int) -> None:
         super().__init__()
-        self.word_dropout = word_dropout
         sizes = [*nodes.TRAIT_SIZES, *[1 + vocabulary_size] * nodes.NUM_WORDS]
         self.node = _Features(sizes, _SIZE)
         self.as_own, self.as_other = nn.Linear(_SIZE, _SIZE), nn.Linear(_SIZE, _SIZE)
@@ -98,7 +99,7 @@ class EntityScorer(nn.Module):
     def _describe(self, graph: Graph, index: Tensor) -> Tensor:
         words = graph.words[index]
         if self.training:
-            words = words * (torch.rand(words.shape) >= self.word_dropout)
+            words = words * (torch.rand(words.shape) >= _WORD_DROPOUT)
         return self.node(torch.cat([graph.traits[index], words], -1)).relu()
 
     def edge_weights(self, graph: Graph, own: Tensor) -> Tensor:
@@ -119,7 +120,10 @@ class EntityScorer(nn.Module):
             support.addcmul_(entity[..., None] == other[:, None], probability[:, None])
         sums = support @ (weights + is_known[..., None] * self.when_known).exp()
         shares = sums / (sums.sum(1, keepdim=True) + 0.1)
-        evidence = [(sums + 0.02).log() / 3, shares, graph.features[own]]
+        features = graph.features[own]
+        if self.training:  # An entity's traits would tell which character of which book it is.
+            features = features + _FEATURE_NOISE * torch.randn(features.shape)
+        evidence = [(sums + 0.02).log() / 3, shares, features]
         hidden = (
             self.evidence(torch.cat(evidence, 2)) + self.as_chooser(self._describe(graph, own))[:, None]
         ).relu()
@@ -160,6 +164,13 @@ def beliefs_of(entity: Tensor, scores: Tensor) -> Beliefs:
     return Beliefs(entity.gather(1, place), probability)
 
 
+def _with_prior(scores: Tensor, prior: Tensor) -> Tensor:
+    """The odds of being unnamed stay as they are."""
+    named = scores[:, 1:]
+    shifted = (named + prior[:, 1:]).log_softmax(1) + named.logsumexp(1, keepdim=True)
+    return torch.cat([scores[:, :1], shifted], 1)
+
+
 def refine(scorer: EntityScorer, graph: Graph, known: Tensor, passes: int) -> list[Tensor]:
     """[nodes, candidates] after each pass. The first hears only the nodes whose entity is `known`."""
     blocks = torch.arange(len(known)).split(128)
@@ -171,6 +182,6 @@ def refine(scorer: EntityScorer, graph: Graph, known: Tensor, passes: int) -> li
         for own, own_weights in zip(blocks, weights, strict=True):
             ends = graph.neighbour[own]
             parts.append(scorer(graph, own, own_weights, beliefs.at(ends), known[ends] >= 0))
-        history.append(torch.cat(parts))
+        history.append(_with_prior(torch.cat(parts), graph.prior))
         beliefs = certain.where(known >= 0, beliefs_of(graph.entity, history[-1]))
     return history

@@ -17,6 +17,7 @@ _OF_KIN, _OF_OTHERS, _OF_CONDUCT = 19, 9, 8
 NUM_FEATURES = _OF_KIN + _OF_OTHERS + 2 * _OF_CONDUCT
 _PARTS = 24  # into which the book is cut, to compare where two names occur
 _MOST_RELATED = 12  # of each kind: the commonest names that share a word, and so on
+_USUAL = 5  # mentions
 _LONGEST_BRIDGE = 3  # words
 
 Counts = dict[int, Counter[int]]  # by two names
@@ -29,6 +30,8 @@ class Pairs(NamedTuple):
     commoner: np.ndarray
     features: np.ndarray  # [pairs, NUM_FEATURES]
     are_kin: np.ndarray  # whether they share a word or most of one, or a fuller name holds both
+    are_alike: np.ndarray  # whether they differ only in titles
+    are_apart: np.ndarray  # whether they are surely two people
 
     @classmethod
     def of(cls, text: Text, names: Names, chains: Chains) -> "Pairs":
@@ -49,7 +52,9 @@ class Pairs(NamedTuple):
                     )
         rarer, commoner = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
         features = np.array(rows, dtype=np.float32).reshape(len(pairs), NUM_FEATURES)
-        return cls(rarer, commoner, features, np.array(are_kin, dtype=bool))
+        are_alike = [names.words[a] == names.words[b] for a, b in pairs]
+        are_apart = [spelling.are_siblings(*pair) or spelling.differ_in_rank(*pair) for pair in pairs]
+        return cls(rarer, commoner, features, *np.array([are_kin, are_alike, are_apart], dtype=bool))
 
 
 class _Spelling:
@@ -80,6 +85,20 @@ class _Spelling:
         shares_word = not {*self.names.words[a]}.isdisjoint(self.names.words[b])
         return shares_word or b in self.bridges[a] or self._is_clipped(a, b)
 
+    def are_siblings(self, a: int, b: int) -> bool:
+        x, y = sorted((self.names.words[a], self.names.words[b]), key=len)
+        is_other = x[0] not in y and _shared_letters(x[0], y[0]) < min(3, len(x[0]), len(y[0]))
+        return len(x) > 1 and x[-1] == y[-1] and is_other
+
+    def differ_in_rank(self, a: int, b: int) -> bool:
+        """Both are usual, with other titles. Only a man's one name takes several, as "Mr." and "Dr."."""
+        names = self.names
+        is_titled = all(
+            names.titles[x] and not names.is_title[x] and names.count[x] >= _USUAL for x in (a, b)
+        )
+        is_one_man = names.words[a] == names.words[b] and Gender.FEMALE not in names.gender[[a, b]]
+        return is_titled and names.titles[a].isdisjoint(names.titles[b]) and not is_one_man
+
     def _is_clipped(self, a: int, b: int) -> bool:
         """As "Rob" is of "Robert". One letter more may well be a plural or another gender."""
         short, full = sorted((self.names.keys[a], self.names.keys[b]), key=lambda key: len(key[0]))
@@ -103,7 +122,7 @@ class _Spelling:
         return [
             *(1.0, x == y, x == y and len(x) > 1, is_part and not is_family, is_family, bool(bridges)),
             not (x == y or is_part or bridges),
-            len(x) > 1 and x[0] != y[0] and x[-1] == y[-1] and not is_part,  # as with two sisters
+            self.are_siblings(a, b),
             len(x) > 1 and x[0] == y[0] and x[-1] == y[-1],
             *(is_family and has_title, bool(bridges) and has_title, is_family * share, bool(bridges) * share),
             bool(titles[0] & titles[1]),

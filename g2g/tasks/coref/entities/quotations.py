@@ -31,7 +31,7 @@ def find(
     """Only the kind of mark that the text mostly uses counts, so a quotation inside another is part of it."""
     marks = _marks(forms, pairs)
     begins_sentence = np.diff(sentence, prepend=-1, append=-1) != 0
-    breaks = set() if paragraph is None else set(np.flatnonzero(np.diff(paragraph)) + 1)
+    breaks: set[int] = set() if paragraph is None else set((np.flatnonzero(np.diff(paragraph)) + 1).tolist())
     outside, inside = _Path(0.0, -1, ()), _Path(np.inf, -1, ())
     for at in sorted(marks.keys() | breaks):
         # The cheapest reading up to here that ends outside a quotation, and the cheapest that ends inside.
@@ -114,5 +114,5 @@ def _in_turns(
     found: list[Quotation] = []
     for first, last in ranges:
         turn = found[-1].turn + (not goes_on(found[-1].last, first)) if found else 0
-        found.append(Quotation(int(first), int(last), turn))
+        found.append(Quotation(first, last, turn))
     return found

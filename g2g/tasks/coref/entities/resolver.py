@@ -7,12 +7,14 @@ import torch
 from torch import nn
 
 from g2g.formats.coref.word_classes import Gender
-from g2g.tasks.coref.entities import aliases, candidates, clusters, network
+from g2g.tasks.coref.entities import aliases, candidates, clusters, names, network, pet_names
 from g2g.tasks.coref.entities.book import Book
 from g2g.tasks.coref.entities.candidates import UNNAMED
 from g2g.tasks.coref.entities.mentions import Reading
 from g2g.tasks.coref.entities.network import Graph
 from g2g.tasks.coref.entities.text import Text
+
+_PET_PASSES = 2
 
 
 class Resolver(nn.Module):
@@ -34,6 +36,7 @@ class Resolver(nn.Module):
         given = np.unique([-1, *given], return_inverse=True)[1][1:] - 1  # numbered without gaps
         labels = book.labels_of_names(given)
         of_name = 1 + self.aliases.group(book.names, book.pairs, labels)
+        of_name = self._with_pet_names(book, of_name, np.array(labels) >= 0)
         of_label = np.full(given.max() + 2, -1)  # The last entry answers for the label -1.
         of_label[labels] = of_name
         of_label[-1] = -1
@@ -45,14 +48,29 @@ class Resolver(nn.Module):
         entity, history = self._passes(book, of_name, known, passes)
         node = book.nodes.of_mention
         fixed = np.where(given >= 0, of_label[given], known[node])
-        return [clusters.decode(book, _chances(entity[node], own[node], fixed), given) for own in history]
+        agreement = names.traits(book.names.tallies_of(of_name))[:, : len(Gender)]
+        return [
+            clusters.decode(book, _chances(entity[node], own[node], fixed), agreement, given)
+            for own in history
+        ]
+
+    def _with_pet_names(self, book: Book, of_name: np.ndarray, is_given: np.ndarray) -> np.ndarray:
+        """A name by which someone is only ever called joins the entity that is addressed where it stands."""
+        pets = pet_names.find(book, of_name, is_given)
+        if not len(pets):
+            return of_name
+        others = np.where(np.isin(of_name, pets), -1, of_name)
+        entity, history = self._passes(book, others, np.append(others, -1)[book.nodes.name], _PET_PASSES)
+        return pet_names.join(book, of_name, pets, entity, history[-1])
 
     def _passes(
         self, book: Book, of_name: np.ndarray, known: np.ndarray, passes: int
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Each node's candidates, and their probabilities after each pass."""
+        """Each node's candidates, and their probabilities after each pass. A name of entity -1 is hidden."""
         choices = candidates.propose(book, of_name, known)
-        graph = Graph.of(book.nodes, choices)
+        is_hidden = np.append((book.nodes.name >= 0) & (known < 0), True)
+        neighbour = np.where(is_hidden[book.nodes.neighbour], -1, book.nodes.neighbour)
+        graph = Graph.of(book.nodes._replace(neighbour=neighbour), choices)
         history = network.refine(self.nodes, graph, torch.from_numpy(known), passes)
         return choices.entity, [scores.softmax(1).numpy() for scores in history]
 
@@ -65,6 +83,7 @@ def _chances(entity: np.ndarray, probability: np.ndarray, fixed: np.ndarray) -> 
         np.where(is_free, entity[best], fixed),
         np.where(is_free, probability[best], fixed > UNNAMED),
         np.where(is_free, probability[:, 0], fixed == UNNAMED),
+        ~is_free,
     )
 
 

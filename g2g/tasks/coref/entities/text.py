@@ -10,6 +10,8 @@ from g2g.formats.coref.word_classes import WordClasses
 from g2g.formats.document import Document
 from g2g.tasks.coref.entities import quotations
 
+TAG_REACH = 2  # words after a quotation, as in "No," said Ann
+
 
 class Text:
     """Arrays are [words]. `stretch` and `turn` are odd inside a quotation or a turn, and even between two."""
@@ -70,11 +72,20 @@ class Text:
         base, (capitalised, lower) = self.bases[word], self._spellings
         if not self.forms[word].lstrip("_*")[:1].isupper() or base in self.classes.pronouns:
             return False
-        if base in self.classes.titles:
+        if base in self.classes.titles or self._follows_title(word):
             return True
         if capitalised[base]:
             return 4 * capitalised[base] > lower[base]
         return not lower[base] and base not in common_words
+
+    def _follows_title(self, word: int) -> bool:
+        """Then "Long" is a name, however common the word."""
+        before = word - 1 - (self.forms[word - 1] == ".")
+        in_sentence = before >= 0 and self.sentence[before] == self.sentence[word]
+        return in_sentence and self.forms[before][0].isupper() and self.bases[before] in self.classes.titles
+
+    def has_clitic(self, word: int) -> bool:
+        return len(self.forms[word].strip("._*")) > len(self.bases[word])
 
     def is_usually_capitalised(self, words: Sequence[str]) -> bool:
         capitalised, lower = self._spellings
