@@ -24,8 +24,8 @@ section:has(.cast) { content-visibility: visible }
 .steps { min-height: 2rem } .steps:not(.on) button { display: none }
 .text p { content-visibility: auto; contain-intrinsic-size: auto 6rem; margin: .5rem 0; padding: 2px }
 .text mark[data-entity] { cursor: pointer }
-.following mark:not(.followed) { background: none; border-color: transparent }
-.following mark:not(.followed) > sub { visibility: hidden }
+.following mark:not(.followed) { background: none; border: 0; padding: 0 }
+.following mark:not(.followed) > sub { display: none }
 mark.followed { border-color: CanvasText } mark.current { outline: 2px solid var(--change) }
 @media (max-width: 45rem) { .book { display: block } .cast { position: static; max-height: 40vh } }
 """

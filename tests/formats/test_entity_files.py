@@ -33,6 +33,7 @@ def test_a_name_is_the_fullest_usual_one_or_the_most_telling_mention():
     document = annotated(sentences, [(0, 2), (2, 4), 4, 5], [6, (7, 9), 9], [10])
     assert document.names == ["Ann Hale", "the boy", "it"]
     assert annotated([["Ann", "Lee", *["Ann"] * 9]], [(0, 2), *range(2, 11)]).names == ["Ann"]
+    assert annotated([["Lady", "Lee", "Ann", "Ann"]], [(0, 2), 2, 3]).names == ["Ann"]
 
 
 def test_names_follow_the_clusters_and_may_be_set():
