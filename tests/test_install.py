@@ -59,7 +59,7 @@ def test_the_packages_carry_types_and_no_data(sources):
     with zipfile.ZipFile(sources["wheel"]) as wheel, tarfile.open(sources["archive"]) as archive:
         code = [name for name in wheel.namelist() if ".dist-info/" not in name and not name.endswith("/")]
         assert {"g2g/py.typed", "g2g_kernels/py.typed"} <= set(code)
-        assert {Path(name).suffix for name in code} == {".py", ".so", ".typed"}
+        assert {Path(name).suffix for name in code} == {".py", ".so", ".typed", ".json"}
         assert not [
             name for name in archive.getnames() if name.endswith((".conllu", ".conll", ".safetensors"))
         ]

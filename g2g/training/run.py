@@ -87,8 +87,6 @@ def _read(task: Task, flag: str, data: Data) -> list[Document]:
 
 def _new_model(task: Task, options: TrainingOptions, gold: Corpus) -> Any:
     transformer, tokenizer = _open_encoder(options.encoder)
-    if transformer.main_input_name != "input_ids":
-        raise InputError(f"--encoder {options.encoder}: a {type(transformer).__name__} does not read text")
     model = task.model_class().for_training(options, transformer, gold)
     model.tokenizer, model.config.training_data = tokenizer, familiarity.describe(gold.train, tokenizer)
     for encoder in model.encoders():
@@ -103,6 +101,8 @@ def _open_encoder(name: str) -> tuple[Any, Any]:
         is_absent = isinstance(error, OSError) and not Path(name).exists()
         cause = "no such folder, and not found on the hub" if is_absent else str(error).partition("\n")[0]
         raise InputError(f"--encoder {name}: {cause}") from error
+    if transformer.main_input_name != "input_ids":
+        raise InputError(f"--encoder {name}: a {type(transformer).__name__} does not read text")
     saving.check_finite(transformer, name)
     return transformer, vocabulary.open_tokenizer(transformer, name)
 

@@ -71,10 +71,9 @@ def test_the_graph_has_heads_words_and_links_in_each_item():
     encoded, pairs = graph.encode(*row_of(2, 5), [mentions_of((1, 1, 0)), second], links=1), {}
     for pair, label in enumerate(encoded._layout.as_matrix().matrix.flatten().tolist()):
         if label:
-            first_set, starts, members = encoded._label_sets
-            own = (
-                [label] if label < first_set else members.tensor_split(starts[1:])[label - first_set].tolist()
-            )
+            sets = encoded._label_sets
+            members = sets.labels.tensor_split(sets.starts[1:])
+            own = [label] if label < sets.first_id else members[label - sets.first_id].tolist()
             pairs[divmod(pair, 32)] = {Link(x) for x in own if x > 0}
     alone = {Link.OWN_HEAD, Link.ENDS}
     assert pairs == dict.fromkeys([(2, 2), (5, 5), (6, 6), (8, 8), (9, 9)], alone) | {
