@@ -2,6 +2,9 @@ import pytest
 
 from tests.attention import targets
 
+_QUICK_ON_CUDA = ("random_shapes", "edges_reach", "share_one_mask", "upstream", "transposed", "odd_offsets")
+_MANY_CASES = ("nearly_all_of_a_row", "each_table", "nan_in_padded", "label_counts", "very_negative")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -14,8 +17,9 @@ def is_slow(test, /, target=None, layout=None, shard=0, **_):
     """Interpreted kernels would take most of the suite's time, so their repetitive cases count as slow."""
     if not getattr(target, "is_interpreted", False):
         return False
-    repeats_triton = target.backend == "cuda" and (layout == "matrix" or "compiled" in test)
-    return repeats_triton or shard >= 2
+    if target.backend == "cuda":  # Its fused pass is Triton's, and tests/cuda has its own kernels.
+        return layout == "matrix" or shard >= 1 or not any(part in test for part in _QUICK_ON_CUDA)
+    return shard >= 2 or (layout == "matrix" and any(part in test for part in _MANY_CASES))
 
 
 @pytest.fixture(params=targets.available(), ids=lambda target: target.name)

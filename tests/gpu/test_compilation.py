@@ -18,15 +18,9 @@ WITH_ATOMICS = {
     "fused_backward.differentiate_keys",
 }
 
-# One for each table of tiles.py. The whole grid is among the slow tests.
-SAMPLE = [
-    "sm_80-float32-26-tree",
-    "sm_80-float16-128-training",
-    "sm_80-float16-64-dense",
-    "sm_90-bfloat16-64-tree",
-    "sm_90-bfloat16-64-training",
-    "sm_90-bfloat16-64-segments",
-]
+SAMPLE = ["sm_80-float16-64-dense", "sm_90-bfloat16-64-training", "sm_90-bfloat16-64-segments"]
+# With these, one for each table of tiles.py.
+OTHER_TABLES = ["sm_80-float32-26-tree", "sm_80-float16-128-training", "sm_90-bfloat16-64-tree"]
 PIPELINED = {"plain", "tree", "training", "segments"}
 # Of a tile that needs no mask, with dropout and segments. Backward has more products, on tiles half as wide.
 INSTRUCTIONS_PER_SCORE = {
@@ -59,8 +53,9 @@ def assert_fit(names):
                     )
 
 
-def test_kernels_use_tensor_cores_in_short_loops_without_stalls_or_spills():
-    assert_fit(SAMPLE)
+@pytest.mark.parametrize("names", [SAMPLE, pytest.param(OTHER_TABLES, marks=pytest.mark.slow)])
+def test_kernels_use_tensor_cores_in_short_loops_without_stalls_or_spills(names):
+    assert_fit(names)
 
 
 @pytest.mark.slow

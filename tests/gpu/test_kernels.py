@@ -46,7 +46,12 @@ def small_gpu(monkeypatch):
 
 @pytest.mark.parametrize(
     "dtype, size",
-    [(torch.bfloat16, 64), (torch.float16, 128), (torch.bfloat16, 256), (torch.float32, 128)],
+    [
+        (torch.bfloat16, 64),
+        pytest.param(torch.float16, 128, marks=pytest.mark.slow),
+        pytest.param(torch.bfloat16, 256, marks=pytest.mark.slow),
+        pytest.param(torch.float32, 128, marks=pytest.mark.slow),
+    ],
     ids=str,
 )
 def test_gradients_match_with_the_tiles_for_99_kb(target, layout, small_gpu, dtype, size):

@@ -224,10 +224,8 @@ def test_two_processes_train_the_model_with_two_encoders(train, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the estimate is for glibc")
-@pytest.mark.parametrize(
-    "case",
-    ["4096", *(pytest.param(f"4096 8192 16384 {x}", marks=pytest.mark.slow) for x in ("", "--keep-layers"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["4096 8192 16384", "4096 8192 16384 --keep-layers"])
 def test_peak_memory_stays_within_the_estimate(case):
     command = [sys.executable, "-m", "bench.coref.step", "tiny", *case.split()]
     rows = [json.loads(line) for line in subprocess.check_output(command, text=True).splitlines()]

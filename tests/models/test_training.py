@@ -127,7 +127,7 @@ def hidden_trees(tmp_path):
     return make("train", 300), make("dev", 40)
 
 
-@pytest.mark.parametrize("given", ["tree", "tags", "nothing"])
+@pytest.mark.parametrize("given", ["tree", pytest.param("tags", marks=pytest.mark.slow), "nothing"])
 def test_trees_that_only_the_input_gives_away(given, hidden_trees, command, tmp_path):
     train, dev = hidden_trees
     flags = {"tree": ["--start-train", train, "--start-dev", dev], "tags": ["--tags"], "nothing": []}[given]

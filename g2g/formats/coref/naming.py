@@ -32,7 +32,9 @@ def names_of(document: Document, classes: WordClasses) -> list[str]:
         if names := Counter(_plain(span) for span in cluster if is_name(span)):
             ((commonest, most),) = names.most_common(1)
             own = {word for word in commonest.split() if classes.base(word) not in classes.titles}
-            usual = [name for name, count in names.items() if count >= _USUAL * most and own & {*name.split()}]
+            usual = [
+                name for name, count in names.items() if count >= _USUAL * most and own & {*name.split()}
+            ]
             return max(usual or [commonest], key=lambda name: (_fullness(name, classes), names[name]))
         telling = [span for span in cluster if classes.base(span.text) not in classes.pronouns] or cluster
         counts = Counter(_plain(span).casefold() for span in telling)
