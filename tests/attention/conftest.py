@@ -17,9 +17,11 @@ def is_slow(test, /, target=None, layout=None, shard=0, **_):
     """Interpreted kernels would take most of the suite's time, so their repetitive cases count as slow."""
     if not getattr(target, "is_interpreted", False):
         return False
+    if shard >= 1 or "worst_contention" in test or "one_compiled_graph" in test:
+        return True
     if target.backend == "cuda":  # Its fused pass is Triton's, and tests/cuda has its own kernels.
-        return layout == "matrix" or shard >= 1 or not any(part in test for part in _QUICK_ON_CUDA)
-    return shard >= 2 or (layout == "matrix" and any(part in test for part in _MANY_CASES))
+        return layout == "matrix" or not any(part in test for part in _QUICK_ON_CUDA)
+    return layout == "matrix" and any(part in test for part in _MANY_CASES)
 
 
 @pytest.fixture(params=targets.available(), ids=lambda target: target.name)

@@ -83,6 +83,7 @@ def test_no_kernel_assigns_or_returns_a_tuple_that_holds_constants():
                     assert not holds_constants.fullmatch(ast.unparse(value)), (path.name, node.lineno)
 
 
+@pytest.mark.slow
 def test_new_lengths_graphs_and_label_counts_compile_nothing_new():
     variants = compiler.in_subprocess(compiler.count_variants, ["tree", "training", "dense"])
     assert len(variants["tree"]) == len(variants["training"]) == 9
