@@ -23,7 +23,7 @@ from g2g.diagnostics.memory import peak_so_far
 from g2g.diagnostics.tiny import save_tiny_encoder
 from g2g.formats.document import Document, Sentence, Word, span_of
 from g2g.nn import refinement, tables
-from g2g.nn.precision import uses_bfloat16
+from g2g.nn.precision import compute_dtype
 from g2g.ops import RelationGraph
 from g2g.tasks.coref import memory
 from g2g.tasks.coref.graph import Link
@@ -98,7 +98,8 @@ def main() -> None:
         tables.relation_attention = _dense_form
     if options.limit:
         threading.Thread(target=_stop_beyond, args=(options.limit * 2**30, device), daemon=True).start()
-    model, bfloat16 = make_model(options.size).to(device), uses_bfloat16(options.precision, device)
+    model = make_model(options.size).to(device)
+    bfloat16 = compute_dtype(options.precision, device) == torch.bfloat16
     plan = memory.Plan(not options.keep_layers, memory.plans(device)[0].chunk)
     plan.apply(model)
     optimizer, mentions = make_optimizer(model, 1e-6, 1e-6, 1e-6), []

@@ -25,10 +25,6 @@ def compute_dtype(precision: str, device: torch.device, is_training: bool = Fals
     return torch.float16 if is_training and device.type == "cuda" else torch.float32
 
 
-def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    return compute_dtype(precision, device) == torch.bfloat16
-
-
 def autocast(dtype: torch.dtype, device: torch.device) -> torch.autocast:
     is_half = dtype != torch.float32
     return torch.autocast(device.type, dtype if is_half else None, enabled=is_half)

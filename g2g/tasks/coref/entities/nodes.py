@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from g2g.nn.ranges import log_bucket
 from g2g.tasks.coref.entities.mentions import Described, Kind, Reading
 from g2g.tasks.coref.entities.text import Text
 
@@ -106,8 +108,8 @@ def _traits(
         kind,
         gender,
         np.where(is_quoted, 2, text.turn[first] % 2),
-        *(bucket(each.clip(min=0)).clip(max=7) for each in (since, until)),
-        bucket(last - first).clip(max=9),
+        *(_bucket(each, 8) for each in (since, until)),
+        _bucket(last - first, 10),
         in_sentence.clip(max=3),
         guess,
         shares_turn,
@@ -115,9 +117,8 @@ def _traits(
     return np.stack(columns, 1)
 
 
-def bucket(count: np.ndarray) -> np.ndarray:
-    """0, 1, 2, 3, 4, then one for each doubling."""
-    return np.where(count <= 4, count, np.frexp(count)[1] + 2)
+def _bucket(count: np.ndarray, buckets: int) -> np.ndarray:
+    return log_bucket(torch.from_numpy(count), buckets).numpy()
 
 
 def _nearest(kind: np.ndarray, is_quoted: np.ndarray) -> np.ndarray:

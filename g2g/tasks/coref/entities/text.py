@@ -16,14 +16,14 @@ TAG_REACH = 2  # words after a quotation, as in "No," said Ann
 class Text:
     """Arrays are [words]. `stretch` and `turn` are odd inside a quotation or a turn, and even between two."""
 
-    def __init__(self, document: Document, classes: WordClasses, reads_paragraphs: bool = True) -> None:
+    def __init__(self, document: Document, classes: WordClasses) -> None:
         self.classes, self.forms = classes, [word.form for word in document.words]
         bases = {form: classes.base(form) for form in set(self.forms)}
         self.bases = [bases[form] for form in self.forms]
         sizes = [len(sentence.words) for sentence in document.sentences]
         self.sentence = np.arange(len(sizes)).repeat(sizes)
         self.paragraph = None
-        if reads_paragraphs and len(document.paragraphs) > 1:
+        if len(document.paragraphs) > 1:
             self.paragraph = np.searchsorted(sorted(document.paragraphs), self.sentence, side="right")
         found = quotations.find(self.forms, self.sentence, self.paragraph, classes.quotation_marks)
         self.quote_first, self.quote_last, self.quote_turn = np.array(found, dtype=np.int64).reshape(-1, 3).T
