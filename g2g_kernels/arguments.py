@@ -38,3 +38,8 @@ def check_labels(name: str, labels: object) -> None:
 def check_device(name: str, device: torch.device, other_name: str, expected: torch.device) -> None:
     if device != expected:
         raise ValueError(f"{name}: expected it on {expected}, as {other_name} is, got {device}")
+
+
+def check_range(name: str, values: Tensor, start: int, stop: int) -> None:
+    if len(outside := values[(values < start) | (values >= stop)]):
+        raise ValueError(f"{name}: expected values from {start} to {stop - 1}, got {int(outside[0])}")

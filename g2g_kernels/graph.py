@@ -1,27 +1,28 @@
 """A batch of labelled graphs: built and checked once, shared by all layers and heads."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from g2g_kernels import counted, label_sets
-from g2g_kernels.arguments import check_device, check_integers, check_labels
+from g2g_kernels import counted, label_sets, sparse, word_pieces
+from g2g_kernels.arguments import check_device, check_integers, check_labels, check_range, describe
 from g2g_kernels.layout import MAX_INDEX, Layout, check_label_range, from_labels, from_sorted_edges
 
 
 class RelationGraph:
     """Labelled edges from query positions (rows) to key positions (columns). Label 0 means no relation.
 
-    Memory grows with the edges, not with Nq * Nk. Make one with `from_dense`, `from_edges` or `from_heads`,
-    outside any compiled function. A batch of one graph serves every item of a larger batch.
+    Memory grows with the edges, not with Nq * Nk. Make one with a `from_` method or `stack`, outside any
+    compiled function. It never changes. A batch of one graph serves every item of a larger batch.
     """
 
     def __init__(self, _layout: Layout, _label_sets: label_sets.LabelSets | None = None) -> None:
         if not isinstance(_layout, Layout):
-            raise TypeError("make a RelationGraph with from_dense, from_edges or from_heads")
+            raise TypeError("make a RelationGraph with from_dense, from_edges or another from_ method")
         self._layout = _layout
         self._label_sets = _label_sets  # what the layout's highest labels stand for
 
@@ -79,6 +80,53 @@ class RelationGraph:
             raise ValueError(f"num_deprels: expected {expected}, got {num_deprels}")
         return cls(_from_heads(heads.long(), deprels.long(), int(num_deprels)))
 
+    @classmethod
+    def from_edge_index(cls, edge_index: Tensor, edge_type: Tensor | None, num_nodes: int) -> "RelationGraph":
+        """One graph from PyTorch Geometric's edges [2, E] and their types [E], or None if all have type 0.
+
+        A target, `edge_index[1]`, attends to its source, with the label 1 + type. A pair keeps all its types.
+        """
+        check_integers("edge_index", edge_index, {2: "[2, E]"})
+        if len(edge_index) != 2:
+            raise ValueError(f"edge_index: expected shape [2, E], got {list(edge_index.shape)}")
+        source, target = edge_index.long()
+        edge_type = torch.zeros_like(source) if edge_type is None else edge_type
+        check_integers("edge_type", edge_type, {1: "[E]"})
+        check_device("edge_type", edge_type.device, "edge_index", edge_index.device)
+        if len(edge_type) != len(source):
+            raise ValueError(f"edge_type: expected {len(source)} entries, one an edge, got {len(edge_type)}")
+        if num_nodes is None or not 0 <= num_nodes <= MAX_INDEX or num_nodes != int(num_nodes):
+            raise ValueError(f"num_nodes: expected an integer from 0 to {MAX_INDEX}, got {num_nodes}")
+        check_range("edge_index", edge_index.long(), 0, int(num_nodes))
+        check_range("edge_type", edge_type.long(), 0, MAX_INDEX - 1)
+        edges = torch.stack([torch.zeros_like(source), target, source, 1 + edge_type.long()])
+        return _whole(edges, (1, int(num_nodes), int(num_nodes)))
+
+    @classmethod
+    def from_sparse(cls, labels: Any) -> "RelationGraph":
+        """From a torch or SciPy sparse matrix of integer labels, [B, Nq, Nk] or [Nq, Nk], in any layout.
+
+        Entries that repeat a pair are not summed, which would make up a label. The pair keeps them all.
+        """
+        return _whole(*sparse.entries("labels", labels))
+
+    @classmethod
+    def stack(cls, graphs: Iterable["RelationGraph"]) -> "RelationGraph":
+        """One batch of all their items, padded at the end to the largest Nq and Nk."""
+        graphs = list(graphs)
+        if not graphs:
+            raise ValueError("graphs: expected at least one graph, got none")
+        parts, items = [], 0
+        for graph in graphs:
+            if not isinstance(graph, RelationGraph):
+                raise TypeError(f"graphs: expected each to be a RelationGraph, got {describe(graph)}")
+            check_device("graphs", graph._layout.device, "the first", graphs[0]._layout.device)
+            batch, *rest = graph.edges()
+            parts.append(torch.stack([items + batch, *rest]))
+            items += graph.shape[0]
+        num_queries, num_keys = (max(graph.shape[axis] for graph in graphs) for axis in (1, 2))
+        return _whole(torch.cat(parts, dim=1), (items, num_queries, num_keys))
+
     @property
     def shape(self) -> torch.Size:
         """(B, Nq, Nk)."""
@@ -89,9 +137,63 @@ class RelationGraph:
         """The number of pairs that carry a label other than 0."""
         return self._layout.num_edges
 
-    def to(self, device: torch.device | str) -> "RelationGraph":
-        sets = None if self._label_sets is None else self._label_sets.to(device)
-        return RelationGraph(self._layout.to(device), sets)
+    def edges(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """batch, row, col and label, int64 [E] each, sorted in that order.
+
+        A pair stands once for each of its labels, so E is more than `num_edges` if some have several.
+        """
+        row, col, label = self._layout.edges()
+        if self._label_sets is not None:
+            pair, label = self._label_sets.members(label)
+            row, col = row[pair], col[pair]
+        return row // self.shape[1], row % self.shape[1], col, label
+
+    def __getitem__(self, index: int | slice) -> "RelationGraph":
+        """A graph of those items, with memory of its own. One item is a batch of one."""
+        size = self.shape[0]
+        if isinstance(index, slice):
+            items = range(size)[index]
+        elif -size <= (item := operator.index(index)) < size:
+            items = range(item % size, item % size + 1)
+        else:
+            raise IndexError(f"expected an item from {-size} to {size - 1}, got {item}")
+        if items.step != 1 and items:
+            return self.stack(self[item] for item in items)
+        first = items.start if items else 0
+        part = RelationGraph(self._layout.items(first, first + len(items)), self._label_sets)
+        return _whole(torch.stack(part.edges()), part._layout.shape)  # It keeps only the labels that it uses.
+
+    def for_tokens(self, word_ids: Any, spread: str = "first") -> "RelationGraph":
+        """From a graph over words to one over their tokens, [B, T, T].
+
+        A word that has no token, as after truncation, takes its edges with it.
+
+        Args:
+            word_ids: [B, T], each token's word as a tokenizer gives it, with None or -1 for no word.
+            spread: "first" joins two words' first pieces, and "all" every pair of their pieces.
+        """
+        if spread not in word_pieces.SPREADS:
+            raise ValueError(f'spread: expected "first" or "all", got {describe(spread)}')
+        graphs, num_words, num_keys = self.shape
+        if num_words != num_keys:
+            raise ValueError(f"expected a graph between one text's words, got shape {list(self.shape)}")
+        ids = word_pieces.as_tensor(word_ids).to(self._layout.device)
+        items, length = ids.shape
+        edges = torch.stack(self.edges())
+        if graphs == 1 and items != 1:
+            batch = torch.arange(items, device=ids.device).repeat_interleave(edges.shape[1])
+            edges = torch.cat([batch[None], edges[1:].repeat(1, items)])
+        elif graphs != items:
+            raise ValueError(f"word_ids: expected a row for each of {graphs} graphs, got {items}")
+        return _whole(word_pieces.over_tokens(edges, ids, num_words, spread), (items, length, length))
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "RelationGraph":
+        sets = None if self._label_sets is None else self._label_sets.to(device, non_blocking)
+        return RelationGraph(self._layout.to(device, non_blocking), sets)
+
+    def pin_memory(self) -> "RelationGraph":
+        """A copy in pinned memory, which a `DataLoader` asks for so that `to` need not wait."""
+        return pytree.tree_map(lambda tensor: tensor.pin_memory(), self)
 
     def to_dense(self) -> Tensor:
         """int64 labels [B, Nq, Nk]."""
@@ -103,6 +205,11 @@ class RelationGraph:
 
     def __repr__(self) -> str:
         return f"RelationGraph(shape={self._layout.shape}, num_edges={self.num_edges})"
+
+
+def _whole(edges: Tensor, shape: tuple[int, int, int]) -> RelationGraph:
+    """Of [4, E]. A pair keeps all its labels."""
+    return RelationGraph(*_from_edges(edges, shape, multi_label=True))
 
 
 def _from_edges(
@@ -126,7 +233,7 @@ def _from_edges(
     lowest, highest = ends[:4], ends[4:]
     for axis, name in enumerate(("batch", "row", "col")):
         if lowest[axis] < 0 or highest[axis] >= shape[axis]:
-            _check_range(name, edges[axis], 0, shape[axis])
+            check_range(name, edges[axis], 0, shape[axis])
     check_label_range("label", lowest[3], highest[3])
 
     sets, max_label = None, highest[3]
@@ -158,8 +265,8 @@ def _from_heads(heads: Tensor, deprels: Tensor, num_deprels: int) -> Layout:
     label = torch.stack([(1 + deprels) * has_head, (1 + num_deprels + deprels) * is_one_way]).flatten()
     any_bad, num_edges, max_label = counted.read(is_bad.any(), label.count_nonzero(), label.max())
     if any_bad:
-        _check_range("heads", heads, -1, words)
-        _check_range("deprels", deprels[has_head], 0, num_deprels)
+        check_range("heads", heads, -1, words)
+        check_range("deprels", deprels[has_head], 0, num_deprels)
         sentence, loop = (heads == word).nonzero()[0].tolist()
         raise ValueError(f"heads: word {loop} of sentence {sentence} is its own head")
 
@@ -168,11 +275,6 @@ def _from_heads(heads: Tensor, deprels: Tensor, num_deprels: int) -> Layout:
     pair = ((first_row + ends) * words + ends.flip(0)).flatten()
     pair, order = (x[:num_edges] for x in pair.where(label > 0, graphs * words * words).sort())
     return from_sorted_edges(pair // words, pair % words, label[order], (graphs, words, words), max_label)
-
-
-def _check_range(name: str, values: Tensor, start: int, stop: int) -> None:
-    if len(outside := values[(values < start) | (values >= stop)]):
-        raise ValueError(f"{name}: expected values from {start} to {stop - 1}, got {int(outside[0])}")
 
 
 def _flatten(graph: RelationGraph) -> tuple[list[Tensor], Any]:

@@ -19,8 +19,19 @@ class LabelSets:
     labels: Tensor  # int64 [the sum of the sets' sizes]
     _bags: dict[tuple[int, int], tuple[Tensor, Tensor]] = field(default_factory=dict)
 
-    def to(self, device: torch.device | str) -> "LabelSets":
-        return LabelSets(self.first_id, self.starts.to(device), self.labels.to(device))
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "LabelSets":
+        starts, labels = (each.to(device, non_blocking=non_blocking) for each in (self.starts, self.labels))
+        return LabelSets(self.first_id, starts, labels)
+
+    def members(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """The labels that ids [E] stand for, end to end: each one's place in `ids`, and the label."""
+        is_set, number = ids >= self.first_id, (ids - self.first_id).clamp(min=0)
+        start, following = self.starts[number], self.starts[(number + 1) % len(self.starts)]
+        stop = following.where(following > start, len(self.labels))  # Nothing follows the last set.
+        size = (stop - start).where(is_set, 1)
+        place = torch.repeat_interleave(size)
+        member = torch.arange(len(place), device=ids.device) + (start + size - size.cumsum(0))[place]
+        return place, self.labels[member].where(is_set[place], ids[place])
 
     def bags(self, num_tables: int, num_rows: int) -> tuple[Tensor, Tensor]:
         """The indices and offsets for `embedding_bag` that give every id's row, of tables laid end to end.

@@ -48,10 +48,10 @@ class Layout:
     def device(self) -> torch.device:
         return next(tensor.device for tensor in self.tensors if tensor is not None)
 
-    def to(self, device: torch.device | str) -> "Layout":
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Layout":
         essential = (self.row_start, self.col, self.label, self.matrix)
         kept = self.tensors if torch.device(device).type == "cuda" else essential
-        moved = (None if tensor is None else tensor.to(device) for tensor in kept)
+        moved = (None if tensor is None else tensor.to(device, non_blocking=non_blocking) for tensor in kept)
         return _ready(Layout(self.shape, self.num_edges, self.max_label, *moved))
 
     def indexed(self) -> "Layout":
@@ -86,6 +86,18 @@ class Layout:
         assert self.row_start is not None and self.col is not None and self.label is not None
         row = torch.repeat_interleave(self.row_start.diff().long(), output_size=self.num_edges)
         return row, self.col.long(), self.label.long()
+
+    def items(self, start: int, stop: int) -> "Layout":
+        """A view of those graphs, without an index. It costs nothing for the others' edges."""
+        shape = (stop - start, *self.shape[1:])
+        if self.matrix is not None:
+            matrix = self.matrix[start:stop]
+            return Layout(shape, int(matrix.count_nonzero()), self.max_label, matrix=matrix)
+        assert self.row_start is not None and self.col is not None and self.label is not None
+        row_start = self.row_start[start * shape[1] : stop * shape[1] + 1]
+        first, last = counted.read(row_start[0], row_start[-1])
+        col, label = self.col[first:last], self.label[first:last]
+        return Layout(shape, last - first, self.max_label, row_start - first, col, label)
 
     def within(self, distance: int) -> "Layout":
         """Without the edges that reach farther."""

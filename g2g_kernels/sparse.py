@@ -1,0 +1,41 @@
+"""The entries of a torch or SciPy sparse matrix."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from g2g_kernels.arguments import describe
+
+
+def is_sparse(value: object) -> bool:
+    """SciPy's matrices are known by a method, since importing SciPy is slow."""
+    if isinstance(value, Tensor):
+        return value.layout != torch.strided and not value.is_nested
+    return hasattr(value, "tocoo")
+
+
+def entries(name: str, matrix: Any) -> tuple[Tensor, tuple[int, int, int]]:
+    """int64 [4, E] of batch, row, col and value, and (B, Nq, Nk). Repeated entries are not summed."""
+    if not is_sparse(matrix):
+        raise TypeError(f"{name}: expected a torch or SciPy sparse matrix, got {describe(matrix)}")
+    if matrix.ndim not in (2, 3):
+        raise ValueError(f"{name}: expected shape [B, Nq, Nk] or [Nq, Nk], got {list(matrix.shape)}")
+    if isinstance(matrix, Tensor):
+        if matrix.dense_dim():
+            raise ValueError(f"{name}: expected every dimension to be sparse, got {matrix.dense_dim()} dense")
+        listed = matrix.to_sparse_coo()
+        indices, values = list(listed._indices()), listed._values()  # `values()` needs repeats summed.
+    else:
+        listed = matrix.tocoo()
+        axes = (listed.row, listed.col) if matrix.ndim == 2 else listed.coords
+        indices, values = [torch.tensor(axis) for axis in axes], torch.tensor(listed.data)
+    if values.is_floating_point() or values.is_complex() or values.dtype == torch.bool:
+        raise TypeError(
+            f"{name}: expected integer labels, got {str(values.dtype).removeprefix('torch.')} entries; "
+            "convert them, or pass a dense mask or additive bias in attn_mask="
+        )
+    shape = tuple(matrix.shape)
+    if matrix.ndim == 2:
+        indices, shape = [torch.zeros_like(indices[0]), *indices], (1, *shape)
+    return torch.stack([each.long() for each in (*indices, values)]), shape
