@@ -19,6 +19,18 @@ class Tables(NamedTuple):
     gate: Tensor | None
 
 
+class PositionTables(NamedTuple):
+    """Contiguous [1 or H, T, width] each, in the dtype of `Tables`. All have the same T."""
+
+    key: Tensor | None = None
+    query: Tensor | None = None
+    value: Tensor | None = None
+    bias: Tensor | None = None  # width 1
+
+
+NO_POSITIONS = PositionTables()
+
+
 @dataclass(frozen=True)
 class Call:
     """No size is 0. Any strides are allowed, except that the last of query, key and value is 1."""
@@ -27,7 +39,7 @@ class Call:
     key: Tensor  # [B, Hkv, Nk, D]
     value: Tensor  # [B, Hkv, Nk, Dv]
     tables: Tables
-    graph: Layout | None  # None if it has no edge; an edge list if there is a gate
+    graph: Layout | None  # None if it has no edge; an edge list if there is a gate, or with edges_only
     mask: Tensor | None  # bool or float [1 or B, 1 or H, 1 or Nq, 1 or Nk]
     segments: Tensor | None  # int32 [1 or B, N, 2], contiguous: the bounds of segments.py
     window: int | None  # less than N
@@ -36,6 +48,10 @@ class Call:
     dropout_p: float
     seed: Tensor | None  # see dropout.py; None if dropout_p is 0
     segment_span: int = UNCHECKED  # see segments.py
+    # int32 [2R + 1], contiguous, from 0 to T - 1: the pair (i, j) has entry clamp(j - i, -R, R) + R.
+    position_labels: Tensor | None = None  # None exactly if there is no position table
+    positions: PositionTables = NO_POSITIONS
+    edges_only: bool = False  # No pair is near. Then there is a graph, and neither window nor segments.
 
     @property
     def is_local(self) -> bool:
@@ -73,10 +89,12 @@ class Gradients(NamedTuple):
     key: Tensor
     value: Tensor
     tables: Tables
-    mask: Tensor | None  # only ever asked of the torch back end
+    mask: Tensor | None  # contiguous, in the dtype of the tables; summed over what the mask broadcasts
+    positions: PositionTables = NO_POSITIONS
 
     def zero_tables(self) -> None:
-        for grad in self.tables:
+        """Those of the positions too."""
+        for grad in (*self.tables, *self.positions):
             if grad is not None:
                 grad.zero_()
 

@@ -1,5 +1,8 @@
 """The formula itself, with its n x n x d tensors: the specification that every back end is tested against."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,7 +27,10 @@ def reference_attention(
     enable_gqa: bool = False,
     window: int | None = None,
     segments: Tensor | None = None,
-) -> Tensor:
+    positions: Sequence[Any] | None = None,
+    edges_only: bool = False,
+    return_edge_weights: bool = False,
+) -> Any:
     """`relation_attention` on dense labels, in the query's dtype, with the same dropout for the same seed."""
     batch, heads, num_queries, size = query.shape
     if enable_gqa:
@@ -32,26 +38,32 @@ def reference_attention(
     i = torch.arange(num_queries, device=query.device)[:, None]
     j = torch.arange(key.shape[2], device=query.device)
     labels = (torch.zeros_like(i + j) if relations is None else relations.long()).expand(batch, -1, -1)
+    kinds = [(labels, rel_key, rel_query, rel_value, rel_bias)]
+    if positions is not None:
+        by_distance, reach = positions[0].long(), len(positions[0]) // 2
+        kinds.append((by_distance[(j - i).clamp(-reach, reach) + reach].expand_as(labels), *positions[1:]))
 
-    def per_pair(table: Tensor) -> Tensor:  # [B, 1 or H, Nq, Nk, width]
+    def per_pair(table: Tensor, labels: Tensor) -> Tensor:  # [B, 1 or H, Nq, Nk, width]
         return (table if table.dim() == 3 else table[None])[:, labels].transpose(0, 1).to(query.dtype)
 
     if rel_gate is None:
         score = query @ key.mT
     else:
-        score = torch.einsum("bhid,bhijd->bhij", query, per_pair(rel_gate) * key[:, :, None])
-    if rel_key is not None:
-        score = score + torch.einsum("bhid,bhijd->bhij", query, per_pair(rel_key))
-    if rel_query is not None:
-        score = score + torch.einsum("bhijd,bhjd->bhij", per_pair(rel_query), key)
+        score = torch.einsum("bhid,bhijd->bhij", query, per_pair(rel_gate, labels) * key[:, :, None])
+    for rows, key_table, query_table, _, _ in kinds:
+        if key_table is not None:
+            score = score + torch.einsum("bhid,bhijd->bhij", query, per_pair(key_table, rows))
+        if query_table is not None:
+            score = score + torch.einsum("bhijd,bhjd->bhij", per_pair(query_table, rows), key)
     score = score * (size**-0.5 if scale is None else scale)
-    if rel_bias is not None:
-        score = score + per_pair(rel_bias[..., None])[..., 0]
+    for rows, _, _, _, bias_table in kinds:
+        if bias_table is not None:
+            score = score + per_pair(bias_table[..., None], rows)[..., 0]
 
     near = (i - j).abs() <= (num_queries + len(j) if window is None else window)
     if segments is not None:
         near = near & (segments[:, :, None] == segments[:, None, :])
-    visible = (near | (labels > 0))[:, None]
+    visible = (labels > 0 if edges_only else near | (labels > 0))[:, None]
     if is_causal:
         visible = visible & (j <= i)
     if attn_mask is not None and attn_mask.dtype == torch.bool:
@@ -62,12 +74,14 @@ def reference_attention(
 
     sees_any = visible.any(-1, keepdim=True)
     weight = score.where(visible, -torch.inf).where(sees_any, 0).softmax(-1) * sees_any
+    edge_weights = weight.detach().transpose(0, 1)[:, labels > 0] if return_edge_weights else None
     if dropout_p:
         rows, columns = dropout.keys(dropout.draw_seed(query.device), batch, heads, max(num_queries, len(j)))
         kept = ~dropout.drops(rows[:, :, i], columns[:, :, None, j], dropout_p)
         weight = weight * kept * dropout.keep_scale(dropout_p)
 
     out = weight @ value
-    if rel_value is not None:
-        out = out + torch.einsum("bhij,bhijd->bhid", weight, per_pair(rel_value))
-    return out
+    for rows, _, _, value_table, _ in kinds:
+        if value_table is not None:
+            out = out + torch.einsum("bhij,bhijd->bhid", weight, per_pair(value_table, rows))
+    return (out, edge_weights) if return_edge_weights else out

@@ -36,7 +36,7 @@ def without_library(monkeypatch):
 
 def test_the_kernel_is_built_and_chosen():
     assert cpu.instruction_sets()[-1] == "portable"
-    assert backends.choose("auto", torch.device("cpu"), torch.float32, 64, False) == "cpu"
+    assert backends.choose("auto", torch.device("cpu"), torch.float32, 64) == "cpu"
 
 
 @pytest.mark.parametrize("isa", cpu.instruction_sets())
@@ -159,7 +159,7 @@ def test_a_traced_call_refuses_tensors_that_are_too_small(name, dim):
 def test_it_refuses_what_it_cannot_run():
     with pytest.raises(RuntimeError, match=r'backend="cpu" cannot run this call: .* not float64'):
         CPU.attend(**random_problem(dtype=torch.float64))
-    with pytest.raises(RuntimeError, match="attn_mask needs a gradient"):
+    with pytest.raises(RuntimeError, match="no mask_gradient"):
         CPU.attend(**random_problem(attn_mask=torch.zeros(37, 37, requires_grad=True)))
 
 

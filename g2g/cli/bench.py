@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     setting = shape | {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else str(device),
         "threads": torch.get_num_threads(),
-        "backend": backends.choose("auto", device, getattr(torch, options.dtype), options.head_size, False),
+        "backend": backends.choose("auto", device, getattr(torch, options.dtype), options.head_size),
         "torch": torch.__version__,
     }
     cases = [Case("tree", n, device=str(device), **shape) for n in options.length or _LENGTHS]

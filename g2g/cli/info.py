@@ -44,9 +44,7 @@ def run(options: argparse.Namespace) -> int:
         table.add_row(name, ", ".join(usable) or "nothing", details)
     console.print(f"torch {torch.__version__}\n", table, "")
     for device in _devices():
-        console.print(
-            f"auto on {device}: {backends.choose('auto', device, torch.float32, _HEAD_SIZE, False)}"
-        )
+        console.print(f"auto on {device}: {backends.choose('auto', device, torch.float32, _HEAD_SIZE)}")
     console.print(f"tree decoder: {native.why_missing('_mst') or 'built'}")
     return _check(console) if options.check else 0
 

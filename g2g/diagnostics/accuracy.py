@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from g2g.ops import RelationGraph
+from g2g.ops import RelationGraph, RelativePositions
 from g2g_kernels.reference import reference_attention
 
 DIFFERENTIABLE = ("query", "key", "value", "rel_key", "rel_query", "rel_value", "rel_bias", "rel_gate")
@@ -29,7 +29,7 @@ class Agreement:
 
 
 def run(
-    attend: Callable[..., Tensor], inputs: dict[str, Any], grad_out: Tensor | None = None
+    attend: Callable[..., Any], inputs: dict[str, Any], grad_out: Tensor | None = None
 ) -> dict[str, Tensor]:
     """The output and the gradient of each input, with a fixed dropout seed and upstream gradient."""
     leaves = {
@@ -37,20 +37,26 @@ def run(
         for name, tensor in inputs.items()
         if isinstance(tensor, Tensor) and (name in DIFFERENTIABLE or tensor.requires_grad)
     }
+    inputs = inputs | leaves
+    if (positions := inputs.get("positions")) is not None:
+        given = list(positions._asdict().items())[1:]
+        tables = {name: table.detach().requires_grad_() for name, table in given if table is not None}
+        inputs["positions"] = RelativePositions(positions.labels, **tables)
+        leaves |= {f"positions.{name}": table for name, table in tables.items()}
     torch.manual_seed(0)
-    out = attend(**(inputs | leaves))
+    out, extras = attend(**inputs), {}
+    if inputs.get("return_edge_weights"):
+        out, extras["edge_weights"] = out
     if grad_out is None:  # Rounded to bfloat16, so that every dtype gets the same numbers.
         grad_out = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).bfloat16().to(out)
     grads = torch.autograd.grad(out, list(leaves.values()), grad_out)
-    return {"out": out.detach(), **dict(zip(leaves, grads, strict=True))}
+    return {"out": out.detach(), **extras, **dict(zip(leaves, grads, strict=True))}
 
 
-def compare(attend: Callable[..., Tensor], inputs: dict[str, Any]) -> dict[str, Agreement]:
+def compare(attend: Callable[..., Any], inputs: dict[str, Any]) -> dict[str, Agreement]:
     """Runs `attend` on `relation_attention`'s keyword arguments, and judges the output and each gradient."""
     dense = {name: x.to_dense() if isinstance(x, RelationGraph) else x for name, x in inputs.items()}
-    exact = {
-        name: x.double() if torch.is_tensor(x) and x.is_floating_point() else x for name, x in dense.items()
-    }
+    exact = {name: _in_float64(x) for name, x in dense.items()}
     truth, plain = run(reference_attention, exact), run(reference_attention, dense)
     dtype = inputs["query"].dtype
     return {name: judge(got, truth[name], plain[name], dtype) for name, got in run(attend, inputs).items()}
@@ -59,6 +65,12 @@ def compare(attend: Callable[..., Tensor], inputs: dict[str, Any]) -> dict[str, 
 def judge(got: Tensor, truth: Tensor, plain: Tensor, dtype: torch.dtype) -> Agreement:
     floor = _FLOOR[dtype] * max(1.0, _largest(truth))
     return Agreement(_largest(got - truth), 2 * _largest(plain - truth) + floor)
+
+
+def _in_float64(x: Any) -> Any:
+    if isinstance(x, RelativePositions):
+        return RelativePositions(*map(_in_float64, x))
+    return x.double() if torch.is_tensor(x) and x.is_floating_point() else x
 
 
 def _largest(x: Tensor) -> float:

@@ -6,7 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from g2g.ops import RelativePositions
+
 ALL_TABLES = ("key", "query", "value", "bias", "gate")
+POSITION_TABLES = ("key", "query", "value", "bias")
 
 
 def random_problem(
@@ -22,17 +25,27 @@ def random_problem(
     density: float | None = 0.05,
     tables: Sequence[str] = ALL_TABLES,
     per_head: Sequence[str] = (),
+    reach: int | None = None,
+    position_labels: int = 11,
+    position_tables: Sequence[str] = POSITION_TABLES,
+    positions_per_head: Sequence[str] = (),
     dtype: torch.dtype = torch.float32,
     device: torch.device | str = "cpu",
     seed: int = 0,
     **options: Any,
 ) -> dict[str, Any]:
-    """`density` is the share of pairs with a label, None for no graph. `options` pass through."""
+    """`density` is the share of pairs with a label, None for no graph. `reach` is the R of relative
+    positions, None for none; their labels are in no order. `options` pass through."""
     generator = torch.Generator().manual_seed(seed)
     kv_heads, keys, value_size = kv_heads or heads, queries if keys is None else keys, value_size or size
 
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator)
+
+    def table(name: str, rows: int, is_per_head: bool) -> Tensor:
+        width = {"bias": (), "value": (value_size,)}.get(name, (size,))
+        drawn = normal(*((heads,) if is_per_head else ()), rows, *width)
+        return drawn.to(device, torch.promote_types(dtype, torch.float32))
 
     problem: dict[str, Any] = {
         "query": normal(batch, heads, queries, size).to(dtype),
@@ -46,7 +59,10 @@ def random_problem(
         drawn = torch.randint(1, max(labels, 2), is_edge.shape, generator=generator)
         problem["relations"] = (drawn * is_edge).clamp(max=labels - 1)
     for name in tables:
-        width = {"bias": (), "value": (value_size,)}.get(name, (size,))
-        table = 0.5 * normal(*((heads,) if name in per_head else ()), labels, *width) + (name == "gate")
-        problem[f"rel_{name}"] = table.to(torch.promote_types(dtype, torch.float32))
+        problem[f"rel_{name}"] = 0.5 * table(name, labels, name in per_head) + (name == "gate")
+    if reach is not None:
+        problem["positions"] = RelativePositions(
+            torch.randint(position_labels, (2 * reach + 1,), generator=generator).to(device),
+            **{name: table(name, position_labels, name in positions_per_head) for name in position_tables},
+        )
     return {name: x.to(device) if isinstance(x, Tensor) else x for name, x in (problem | options).items()}

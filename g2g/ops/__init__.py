@@ -2,7 +2,8 @@
 
 from g2g.ops.attention import relation_attention
 from g2g.ops.decoding import chu_liu_edmonds
+from g2g.ops.positions import RelativePositions
 from g2g.ops.segments import Segments
 from g2g_kernels.graph import RelationGraph
 
-__all__ = ["RelationGraph", "Segments", "chu_liu_edmonds", "relation_attention"]
+__all__ = ["RelationGraph", "RelativePositions", "Segments", "chu_liu_edmonds", "relation_attention"]

@@ -1,9 +1,12 @@
 """The public attention function."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from g2g.ops import checks, registration
+from g2g.ops.positions import RelativePositions
 from g2g.ops.segments import Segments
 from g2g_kernels import dropout, label_sets
 from g2g_kernels.arguments import check_labels
@@ -31,7 +34,10 @@ def relation_attention(
     window: int | None = None,
     segments: Segments | Tensor | None = None,
     backend: str = "auto",
-) -> Tensor:
+    positions: RelativePositions | None = None,
+    edges_only: bool = False,
+    return_edge_weights: bool = False,
+) -> Any:
     """Attention over a labelled graph, with no n x n x d tensor. For the label r of the pair (i, j):
 
         score[i,j] = scale * (q[i] . (rel_gate[r] * k[j]) + q[i] . rel_key[r] + rel_query[r] . k[j])
@@ -58,9 +64,15 @@ def relation_attention(
             other than 0.
         backend: "auto" takes the fastest that can run the call. "cpu", "triton", "cuda" and "torch"
             raise an error if they cannot.
+        positions: `RelativePositions`, whose terms add to these on every visible pair.
+        edges_only: no pair is near, so only labelled pairs are visible. Nq and Nk may differ, and time and
+            memory grow with nodes plus edges. Not with `window` or `segments`.
+        return_edge_weights: also return each labelled pair's weight. `relations` must have B graphs.
 
     Returns:
         [B, H, Nq, Dv]. A query that sees no key gives zeros, and passes back zero gradients.
+        With `return_edge_weights`, that and [H, num_edges] in float32, without gradient: the softmax before
+        dropout, in the order of the distinct pairs of `graph.edges()`, and 0 for a hidden pair.
     """
     checks.check_options(dropout_p, scale, backend)
     for name, tensor in (("query", query), ("key", key), ("value", value)):
@@ -73,12 +85,14 @@ def relation_attention(
     query, key, value = checks.broadcast_inputs(query, key, value, enable_gqa)
     tables = Tables(rel_key, rel_query, rel_value, rel_bias, rel_gate)
     checks.check_tables(tables, query, value, autocast)
+    if positions is not None:
+        checks.check_positions(positions, query, value, autocast)
     if attn_mask is not None:
         checks.check_mask(attn_mask, query, key, autocast)
     if segments is not None and not isinstance(segments, Segments):
         segments = Segments(segments)
     if window is not None or segments is not None:
-        checks.check_locality(window, segments, query, key)
+        checks.check_locality(window, segments, edges_only, query, key)
 
     layout = None
     if isinstance(relations, RelationGraph):
@@ -91,6 +105,8 @@ def relation_attention(
         labels = relations if relations.dim() == 3 else relations[None]
         checks.check_graph(labels.shape, labels.device, query, key)
         layout = _layout_of(labels)
+    if return_edge_weights:
+        checks.check_graph_has_weights(layout, query)
 
     seed = dropout.draw_seed(query.device) if dropout_p > 0 else None
     return registration.attend(
@@ -98,11 +114,14 @@ def relation_attention(
         key,
         value,
         tables,
+        positions,
         attn_mask,
         segments,
         seed,
         layout,
+        return_edge_weights,
         window,
+        edges_only,
         is_causal,
         scale,
         dropout_p,

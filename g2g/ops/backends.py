@@ -19,22 +19,46 @@ _FASTEST_FIRST = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
 
 NAMES = tuple(_MODULES)
 
+# What a back end cannot compute yet.
+MISSING = {
+    # cpu
+    ("cpu", "positions"),
+    ("cpu", "edges_only"),
+    ("cpu", "mask_gradient"),
+    # triton
+    ("triton", "positions"),
+    ("triton", "edges_only"),
+    ("triton", "mask_gradient"),
+    # cuda
+    ("cuda", "positions"),
+    ("cuda", "edges_only"),
+    ("cuda", "mask_gradient"),
+    # torch
+    ("torch", "positions"),
+    ("torch", "edges_only"),
+}
+
 
 @functools.cache
 def load(name: str) -> Backend:
     return importlib.import_module(_MODULES[name])
 
 
-def choose(name: str, device: torch.device, dtype: torch.dtype, head_size: int, mask_needs_grad: bool) -> str:
+def choose(
+    name: str, device: torch.device, dtype: torch.dtype, head_size: int, needs: tuple[str, ...] = ()
+) -> str:
     """Resolves "auto". A named back end is returned only if it can run the call."""
+    for need in needs or ():
+        if name == "auto" and (_FASTEST_FIRST.get(device.type, ("torch",))[0], need) in MISSING:
+            return choose("torch", device, dtype, head_size, needs)
+        if (name, need) in MISSING:
+            raise RuntimeError(f'backend="{name}" cannot run this call: it has no {need} yet')
     if name != "auto":
         reason = load(name).why_not(device, dtype, head_size)
-        if reason is None and mask_needs_grad and name != "torch":
-            reason = 'attn_mask needs a gradient, which only backend="torch" computes'
         if reason is not None:
             raise RuntimeError(f'backend="{name}" cannot run this call: {reason}')
         return name
-    if mask_needs_grad or dtype == torch.float64:
+    if dtype == torch.float64:
         return "torch"
     reason = None
     for candidate in _FASTEST_FIRST.get(device.type, ()):

@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from g2g.ops import backends
+from g2g.ops.positions import RelativePositions
 from g2g.ops.segments import Segments
-from g2g_kernels.arguments import check_dense, check_device, describe
-from g2g_kernels.call import Tables
+from g2g_kernels.arguments import check_dense, check_device, check_integers, describe
+from g2g_kernels.call import PositionTables, Tables
+from g2g_kernels.layout import Layout
 
 TABLE_NAMES = tuple(f"rel_{name}" for name in Tables._fields)
+POSITION_NAMES = tuple(f"positions.{name}" for name in PositionTables._fields)
 _NUMBERS = (float, int, np.number, torch.SymFloat, torch.SymInt, Tensor)
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -65,11 +68,12 @@ def broadcast_inputs(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool
     return query, key, value
 
 
-def check_tables(tables: Tables, query: Tensor, value: Tensor, autocast: bool) -> None:
+def check_tables(tables: Tables | PositionTables, query: Tensor, value: Tensor, autocast: bool) -> None:
+    names, rows = (TABLE_NAMES, "L") if isinstance(tables, Tables) else (POSITION_NAMES, "T")
     heads, size = query.shape[1], query.shape[3]
     widths = ((size,), (size,), (value.shape[3],), (), (size,))
     num_labels = None
-    for name, table, width in zip(TABLE_NAMES, tables, widths, strict=True):
+    for name, table, width in zip(names, tables, widths, strict=False):
         if table is None:
             continue
         _check_companion(name, table, query, autocast)
@@ -80,13 +84,24 @@ def check_tables(tables: Tables, query: Tensor, value: Tensor, autocast: bool) -
             or (leading == 2 and table.shape[0] != heads and table.shape[0] != 1)
             or table.shape[leading - 1] == 0
         ):
-            shared = ", ".join(["L", *map(str, width)])
-            expected = f"[{shared}] or [{heads}, {shared}] with L > 0"
+            shared = ", ".join([rows, *map(str, width)])
+            expected = f"[{shared}] or [{heads}, {shared}] with {rows} > 0"
             raise ValueError(f"{name}: expected shape {expected}, got {list(table.shape)}")
         if num_labels is not None and table.shape[leading - 1] != num_labels:
             found = table.shape[leading - 1]
             raise ValueError(f"{name}: expected {num_labels} labels, as the other tables have, got {found}")
         num_labels = table.shape[leading - 1]
+
+
+def check_positions(positions: RelativePositions, query: Tensor, value: Tensor, autocast: bool) -> None:
+    if not isinstance(positions, RelativePositions):
+        raise TypeError(f"positions: expected RelativePositions, got {describe(positions)}")
+    labels = positions.labels
+    check_integers("positions.labels", labels, {1: "[2R + 1]"})
+    if labels.shape[0] % 2 == 0:
+        raise ValueError(f"positions.labels: expected an odd length 2R + 1, got {labels.shape[0]}")
+    check_device("positions.labels", labels.device, "query", query.device)
+    check_tables(PositionTables(*positions[1:]), query, value, autocast)
 
 
 def check_label_fits(max_label: int, table_name: str, num_labels: int) -> None:
@@ -103,6 +118,14 @@ def check_graph(shape: Sequence[int], device: torch.device, query: Tensor, key: 
     check_device("relations", device, "query", query.device)
 
 
+def check_graph_has_weights(layout: Layout | None, query: Tensor) -> None:
+    if layout is None:
+        raise ValueError("return_edge_weights: expected relations to weigh, got None")
+    if layout.shape[0] != query.shape[0]:
+        expected = f"a graph for each of the {query.shape[0]} items with return_edge_weights=True"
+        raise ValueError(f"relations: expected {expected}, got {layout.shape[0]}")
+
+
 def check_mask(mask: Tensor, query: Tensor, key: Tensor, autocast: bool) -> None:
     check_dense("attn_mask", mask)
     if not isinstance(mask, Tensor) or not (mask.dtype == torch.bool or mask.is_floating_point()):
@@ -117,10 +140,14 @@ def check_mask(mask: Tensor, query: Tensor, key: Tensor, autocast: bool) -> None
         raise ValueError(f"attn_mask: expected a shape that broadcasts to {full}, got {list(mask.shape)}")
 
 
-def check_locality(window: int | None, segments: Segments | None, query: Tensor, key: Tensor) -> None:
+def check_locality(
+    window: int | None, segments: Segments | None, edges_only: bool, query: Tensor, key: Tensor
+) -> None:
     batch, length = query.shape[0], query.shape[2]
+    name = "window" if segments is None else "segments"
+    if edges_only:
+        raise ValueError(f"{name}: expected None with edges_only=True, under which no pair is near")
     if key.shape[2] != length:
-        name = "window" if segments is None else "segments"
         raise ValueError(f"{name}: expected self-attention, got {length} queries and {key.shape[2]} keys")
     if window is not None:
         if isinstance(window, bool) or not isinstance(window, (int, np.integer, torch.SymInt)):

@@ -13,18 +13,20 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from g2g.ops import backends, checks
+from g2g.ops.positions import RelativePositions, check_range, for_kernels
 from g2g.ops.segments import Segments
-from g2g_kernels.call import Backend, Call, Gradients, Tables
+from g2g_kernels.call import Backend, Call, Gradients, PositionTables, Tables
 from g2g_kernels.layout import UNCHECKED, Layout, from_labels
 
 _LAYOUT_TENSORS = [field.name for field in dataclasses.fields(Layout) if field.default is None]
-_OPTIONAL_TENSORS = [*checks.TABLE_NAMES, "mask", "segments", "seed", *_LAYOUT_TENSORS]
+_TABLES = [name.replace(".", "_") for name in (*checks.TABLE_NAMES, *checks.POSITION_NAMES)]
+_OPTIONAL_TENSORS = [*_TABLES, "mask", "position_labels", "segments", "seed", *_LAYOUT_TENSORS]
 _NUM_TENSORS = 3 + len(_OPTIONAL_TENSORS)
-_NUM_DIFFERENTIABLE = 9  # query, key, value, the tables and the mask
+_NUM_DIFFERENTIABLE = 13  # query, key, value, the tables and the mask
 _ARGUMENTS = (
     f"Tensor query, Tensor key, Tensor value, {', '.join(f'Tensor? {name}' for name in _OPTIONAL_TENSORS)}, "
     "SymInt num_graphs, SymInt num_edges, SymInt max_label, SymInt segment_span, SymInt? window, "
-    "bool is_causal, float? scale, float dropout_p, str backend, bool mask_needs_grad"
+    "bool edges_only, bool is_causal, float? scale, float dropout_p, str backend, bool mask_needs_grad"
 )
 _NO_GRAPH = (*[None] * len(_LAYOUT_TENSORS), 0, 0, 0)
 
@@ -44,13 +46,15 @@ def attend(
     key: Tensor,
     value: Tensor,
     tables: Tables,
+    positions: RelativePositions | None,
     mask: Tensor | None,
     segments: Segments | None,
     seed: Tensor | None,
     layout: Layout | None,
+    return_edge_weights: bool,
     *options: Any,
-) -> Tensor:
-    """Flattens checked arguments. `options` are window, is_causal, scale, dropout_p and backend."""
+) -> Any:
+    """Flattens checked arguments. `options` are those of the schema from window to backend."""
     graph = (
         _NO_GRAPH
         if layout is None
@@ -58,7 +62,11 @@ def attend(
     )
     mask_needs_grad = mask is not None and mask.requires_grad and torch.is_grad_enabled()
     bounds, span = (None, 0) if segments is None else (segments._bounds, segments._span)
-    args = (query, key, value, *tables, mask, bounds, seed, *graph, span, *options, mask_needs_grad)
+    labels, *position_tables = (None,) * 5 if positions is None else positions
+    floats = (query, key, value, *tables, *position_tables, mask)
+    args = (*floats, labels, bounds, seed, *graph, span, *options, mask_needs_grad)
+    if return_edge_weights:
+        raise NotImplementedError("return_edge_weights")
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return torch.ops.g2g.relation_attention.default(*args)[0]
     if torch._C._are_functorch_transforms_active():
@@ -145,7 +153,9 @@ def _map_in_turn(op: Any, info: Any, dims: tuple[int | None, ...], *args: Any) -
 def _forward(*args: Any) -> tuple[Tensor, Tensor]:
     out, stats = _allocate_outputs(*args)
     backend, call = _prepare(*args)
-    if out.numel() and call.key.numel():
+    if call.position_labels is not None and not call.position_labels.is_meta:
+        check_range(args[_NUM_DIFFERENTIABLE], _num_rows(call.positions))
+    if _has_work(call):
         backend.forward(call, out, stats)
         return out, stats
     return out.zero_(), stats.zero_()
@@ -155,15 +165,24 @@ def _backward(grad_out: Tensor, out: Tensor, stats: Tensor, *args: Any) -> list[
     backend, call = _prepare(*args)
     query, key, value = (_empty_like_heads(x, x.shape[3]) for x in args[:3])
     tables = Tables(*(None if table is None else torch.empty_like(table) for table in call.tables))
+    positions = PositionTables(*(None if x is None else torch.empty_like(x) for x in call.positions))
     mask = stats.new_zeros(call.mask.shape) if args[-1] and call.mask is not None else None
-    grads = Gradients(query, key, value, tables, mask)
-    if out.numel() and call.key.numel():
+    grads = Gradients(query, key, value, tables, mask, positions)
+    if _has_work(call):
         backend.backward(call, _unit_stride(out), stats.contiguous(), _unit_stride(grad_out), grads)
     else:
         query, key, value = query.zero_(), key.zero_(), value.zero_()
         grads.zero_tables()
-    given = zip((*tables, mask), args[3:_NUM_DIFFERENTIABLE], strict=True)
+    given = zip((*tables, *positions, mask), args[3:_NUM_DIFFERENTIABLE], strict=True)
     return [query, key, value, *(grad.view(x.shape).to(x.dtype) for grad, x in given if grad is not None)]
+
+
+def _has_work(call: Call) -> bool:
+    return bool(call.query.numel() and call.key.numel()) and not (call.edges_only and call.graph is None)
+
+
+def _num_rows(positions: PositionTables) -> int:
+    return next((table.shape[1] for table in positions if table is not None), 0)
 
 
 def _allocate_outputs(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
@@ -201,33 +220,35 @@ def _differentiable(args: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
 
 def _prepare(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Backend, Call]:
     """Makes the checks that need values, and brings the arguments into the one form that back ends take."""
-    mask, segments, seed, *graph_tensors = args[5 : _NUM_TENSORS - 3]
+    mask, labels, segments, seed, *graph_tensors = args[9 : _NUM_TENSORS - 3]
     num_graphs, num_edges, max_label, segment_span, *options = args[_NUM_TENSORS - 3 :]
-    window, is_causal, scale, dropout_p, name, mask_needs_grad = options
+    window, edges_only, is_causal, scale, dropout_p, name, mask_needs_grad = options
     _, _, num_queries, size = query.shape
-    name = backends.choose(name, query.device, query.dtype, max(size, value.shape[3]), mask_needs_grad)
+    needs = ("positions",) * (labels is not None) + ("edges_only",) * edges_only
+    needs += ("mask_gradient",) * mask_needs_grad
+    name = backends.choose(name, query.device, query.dtype, max(size, value.shape[3]), needs)
 
     graph = Layout((num_graphs, num_queries, key.shape[2]), num_edges, max_label, *graph_tensors)
     if max_label == UNCHECKED and graph.matrix is not None:
         graph = from_labels(graph.matrix, copy=False)
-    tables = []
-    for table_name, table in zip(checks.TABLE_NAMES, args, strict=False):
+    dtype = _sum_dtype(query)
+    tables, positions = Tables(*_per_head(args[:5], dtype)), PositionTables(*_per_head(args[5:9], dtype))
+    for table_name, table in zip(checks.TABLE_NAMES, tables, strict=True):
         if table is not None:
-            table = table.unsqueeze(-1) if table_name == "rel_bias" else table
-            table = (table if table.dim() == 3 else table.unsqueeze(0)).to(_sum_dtype(query)).contiguous()
             checks.check_label_fits(graph.max_label, table_name, table.shape[1])
-        tables.append(table)
-    if Tables(*tables).gate is not None:
+    num_rows = 0 if labels is None else _num_rows(positions)
+    if tables.gate is not None or edges_only:
         graph = graph.as_edge_list()
     if window is not None and window >= num_queries - 1:
         window = None
-    has_effect = window is not None or segments is not None or any(table is not None for table in tables)
+    is_local = edges_only or window is not None or segments is not None
+    has_effect = is_local or any(table is not None for table in tables)
 
     return backends.load(name), Call(
         query=_unit_stride(query),
         key=_unit_stride(key),
         value=_unit_stride(value),
-        tables=Tables(*tables),
+        tables=tables,
         graph=graph if graph.num_edges and has_effect else None,
         mask=None if mask is None else _compact_mask(mask, mask_needs_grad),
         segments=None if segments is None else segments.contiguous(),
@@ -237,7 +258,21 @@ def _prepare(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Bac
         dropout_p=dropout_p,
         seed=seed,
         segment_span=segment_span,
+        position_labels=for_kernels(labels, num_rows) if num_rows else None,
+        positions=positions,
+        edges_only=edges_only,
     )
+
+
+def _per_head(tables: tuple[Tensor | None, ...], dtype: torch.dtype) -> list[Tensor | None]:
+    """Contiguous [1 or H, rows, width]. The fourth table is a bias."""
+    shaped = []
+    for index, table in enumerate(tables):
+        if table is not None:
+            table = table.unsqueeze(-1) if index == 3 else table
+            table = (table if table.dim() == 3 else table.unsqueeze(0)).to(dtype).contiguous()
+        shaped.append(table)
+    return shaped
 
 
 def _compact_mask(mask: Tensor, needs_grad: bool) -> Tensor:

@@ -43,7 +43,7 @@ def machine(monkeypatch):
 
 def choose(name):
     with warnings.catch_warnings(action="error"):
-        return backends.choose(name, GPU, torch.bfloat16, 64, False)
+        return backends.choose(name, GPU, torch.bfloat16, 64)
 
 
 def test_auto_takes_cuda_where_it_runs(machine):

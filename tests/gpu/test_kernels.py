@@ -193,13 +193,13 @@ if launch.INTERPRETED:
 )
 def test_it_says_why_it_cannot_run_a_call(device, dtype, size, reason):
     with pytest.raises(RuntimeError, match=reason):
-        backends.choose("triton", torch.device(device), dtype, size, False)
+        backends.choose("triton", torch.device(device), dtype, size)
 
 
 def test_auto_takes_it_for_cuda_tensors_and_never_for_cpu_tensors(monkeypatch):
     monkeypatch.setattr(triton_backend, "why_not", lambda *_: None)
-    assert backends.choose("auto", torch.device("cuda"), torch.float16, 64, False) in ("triton", "cuda")
-    assert backends.choose("auto", CPU, torch.float16, 64, False) == "cpu"
+    assert backends.choose("auto", torch.device("cuda"), torch.float16, 64) in ("triton", "cuda")
+    assert backends.choose("auto", CPU, torch.float16, 64) == "cpu"
 
 
 def test_without_triton_it_says_how_to_get_it():

@@ -17,7 +17,7 @@ _CHECKED_WORDS, _TIMED_WORDS = 200, 512
 
 def show(console: Console) -> bool:
     """Returns whether the kernel agrees with the formula."""
-    name = backends.choose("auto", torch.device("cpu"), torch.float32, _HEAD_SIZE, False)
+    name = backends.choose("auto", torch.device("cpu"), torch.float32, _HEAD_SIZE)
     console.print(f"Back end {name}: {backends.load(name).describe()}")
     console.print(f"float32, {_HEADS} heads of {_HEAD_SIZE}, with key, query and value relations")
     agrees = _show_agreement(console, sample.graph(_CHECKED_WORDS))
