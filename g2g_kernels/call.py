@@ -27,6 +27,11 @@ class PositionTables(NamedTuple):
     value: Tensor | None = None
     bias: Tensor | None = None  # width 1
 
+    @property
+    def num_rows(self) -> int:
+        """T, or 0 if there is no table."""
+        return next((table.shape[1] for table in self if table is not None), 0)
+
 
 NO_POSITIONS = PositionTables()
 

@@ -33,9 +33,6 @@ MISSING = {
     ("cuda", "positions"),
     ("cuda", "edges_only"),
     ("cuda", "mask_gradient"),
-    # torch
-    ("torch", "positions"),
-    ("torch", "edges_only"),
 }
 
 
@@ -50,7 +47,7 @@ def choose(
     """Resolves "auto". A named back end is returned only if it can run the call."""
     for need in needs or ():
         if name == "auto" and (_FASTEST_FIRST.get(device.type, ("torch",))[0], need) in MISSING:
-            return choose("torch", device, dtype, head_size, needs)
+            return "torch"
         if (name, need) in MISSING:
             raise RuntimeError(f'backend="{name}" cannot run this call: it has no {need} yet')
     if name != "auto":

@@ -16,6 +16,7 @@ from g2g.ops import backends, checks
 from g2g.ops.positions import RelativePositions, check_range, for_kernels
 from g2g.ops.segments import Segments
 from g2g_kernels.call import Backend, Call, Gradients, PositionTables, Tables
+from g2g_kernels.edge_weights import edge_weights
 from g2g_kernels.layout import UNCHECKED, Layout, from_labels
 
 _LAYOUT_TENSORS = [field.name for field in dataclasses.fields(Layout) if field.default is None]
@@ -39,6 +40,7 @@ torch.library.define(
     f"(Tensor grad_out, Tensor out, Tensor stats, {_ARGUMENTS}) -> Tensor[]",
     tags=_TAGS,
 )
+torch.library.define("g2g::edge_weights", f"({_ARGUMENTS}) -> Tensor", tags=_TAGS)
 
 
 def attend(
@@ -65,8 +67,14 @@ def attend(
     labels, *position_tables = (None,) * 5 if positions is None else positions
     floats = (query, key, value, *tables, *position_tables, mask)
     args = (*floats, labels, bounds, seed, *graph, span, *options, mask_needs_grad)
-    if return_edge_weights:
-        raise NotImplementedError("return_edge_weights")
+    out = _attend(args)
+    if not return_edge_weights:
+        return out
+    detached = [None if x is None else x.detach() for x in floats]
+    return out, torch.ops.g2g.edge_weights.default(*detached, *args[_NUM_DIFFERENTIABLE:-1], False)
+
+
+def _attend(args: tuple[Any, ...]) -> Tensor:
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return torch.ops.g2g.relation_attention.default(*args)[0]
     if torch._C._are_functorch_transforms_active():
@@ -146,6 +154,8 @@ def _map_in_turn(op: Any, info: Any, dims: tuple[int | None, ...], *args: Any) -
         op(*(x if dim is None else x.select(dim, index) for x, dim in zip(args, dims, strict=False)))
         for index in range(info.batch_size)
     ]
+    if isinstance(results[0], Tensor):
+        return torch.stack(results), 0
     sequence = type(results[0])
     return sequence(map(torch.stack, zip(*results, strict=True))), sequence(0 for _ in results[0])
 
@@ -154,7 +164,7 @@ def _forward(*args: Any) -> tuple[Tensor, Tensor]:
     out, stats = _allocate_outputs(*args)
     backend, call = _prepare(*args)
     if call.position_labels is not None and not call.position_labels.is_meta:
-        check_range(args[_NUM_DIFFERENTIABLE], _num_rows(call.positions))
+        check_range(args[_NUM_DIFFERENTIABLE], call.positions.num_rows)
     if _has_work(call):
         backend.forward(call, out, stats)
         return out, stats
@@ -181,8 +191,20 @@ def _has_work(call: Call) -> bool:
     return bool(call.query.numel() and call.key.numel()) and not (call.edges_only and call.graph is None)
 
 
-def _num_rows(positions: PositionTables) -> int:
-    return next((table.shape[1] for table in positions if table is not None), 0)
+def _edge_weights(*args: Any) -> Tensor:
+    backend, call = _prepare(*args, keep_graph=True)
+    if call.graph is None or not _has_work(call):
+        return call.query.new_zeros(
+            (call.query.shape[1], call.graph.num_edges if call.graph else 0), dtype=torch.float32
+        )
+    return edge_weights(backend, call, _sum_dtype(call.query)).float()
+
+
+def _allocate_edge_weights(query: Tensor, *args: Any) -> Tensor:
+    num_edges = args[_NUM_TENSORS]
+    if num_edges == UNCHECKED:
+        num_edges = torch.library.get_ctx().new_dynamic_size()
+    return query.new_empty((query.shape[1], num_edges), dtype=torch.float32)
 
 
 def _allocate_outputs(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
@@ -218,7 +240,9 @@ def _differentiable(args: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
     return args[: _NUM_DIFFERENTIABLE if args[-1] else _NUM_DIFFERENTIABLE - 1]
 
 
-def _prepare(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Backend, Call]:
+def _prepare(
+    query: Tensor, key: Tensor, value: Tensor, *args: Any, keep_graph: bool = False
+) -> tuple[Backend, Call]:
     """Makes the checks that need values, and brings the arguments into the one form that back ends take."""
     mask, labels, segments, seed, *graph_tensors = args[9 : _NUM_TENSORS - 3]
     num_graphs, num_edges, max_label, segment_span, *options = args[_NUM_TENSORS - 3 :]
@@ -236,13 +260,13 @@ def _prepare(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Bac
     for table_name, table in zip(checks.TABLE_NAMES, tables, strict=True):
         if table is not None:
             checks.check_label_fits(graph.max_label, table_name, table.shape[1])
-    num_rows = 0 if labels is None else _num_rows(positions)
+    num_rows = 0 if labels is None else positions.num_rows
     if tables.gate is not None or edges_only:
         graph = graph.as_edge_list()
     if window is not None and window >= num_queries - 1:
         window = None
     is_local = edges_only or window is not None or segments is not None
-    has_effect = is_local or any(table is not None for table in tables)
+    has_effect = keep_graph or is_local or any(table is not None for table in tables)
 
     return backends.load(name), Call(
         query=_unit_stride(query),
@@ -303,8 +327,14 @@ def _empty_like_heads(x: Tensor, width: int) -> Tensor:
 
 torch.library.impl("g2g::relation_attention", "default", _forward)
 torch.library.impl("g2g::relation_attention_backward", "default", _backward)
+torch.library.impl("g2g::edge_weights", "default", _edge_weights)
+torch.library.register_fake("g2g::edge_weights", _allocate_edge_weights)
 torch.library.register_fake("g2g::relation_attention", _allocate_outputs)
 torch.library.register_fake("g2g::relation_attention_backward", _allocate_gradients)
 torch.library.register_autograd("g2g::relation_attention", _differentiate, setup_context=_save)
-for _op in (torch.ops.g2g.relation_attention.default, torch.ops.g2g.relation_attention_backward.default):
+for _op in (
+    torch.ops.g2g.relation_attention.default,
+    torch.ops.g2g.relation_attention_backward.default,
+    torch.ops.g2g.edge_weights.default,
+):
     torch.library.register_vmap(_op, functools.partial(_map_in_turn, _op))

@@ -6,6 +6,7 @@ time, and backward computes each chunk again.
 """
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -34,7 +35,8 @@ def forward(call: Call, out: Tensor, stats: Tensor) -> None:
         top = x.per_row().fill_(torch.finfo(stats.dtype).min)
         total, sums = x.per_row(), x.per_row(out.shape[3])
         edges.raise_top(top)
-        PlainCells(x, edges).attend(top, total, sums)
+        if not call.edges_only:
+            PlainCells(x, edges).attend(top, total, sums)
         edges.attend(top, total, sums)
         inverse = total.reciprocal().masked_fill_(total == 0, 0)
         out.copy_(x.unpack_rows(sums.mul_(inverse * x.keep_scale)))
@@ -53,15 +55,24 @@ def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gr
         query, key, value = map(torch.zeros_like, (x.query, x.key, x.value))
         sums = grads._replace(query=query, key=key, value=value)
         edges = Edges(x)
-        plain = PlainCells(x, edges)
+        plain = None if call.edges_only else PlainCells(x, edges)
         edges.add_to_mean(softmax)
-        plain.differentiate(softmax, sums)
+        if plain is not None:
+            plain.differentiate(softmax, sums)
         edges.add_to_excess(softmax)
-        plain.differentiate_label_zero(softmax, sums)
+        if plain is not None:
+            plain.differentiate_label_zero(softmax, sums)
         edges.differentiate(softmax, sums)
         grads.query.copy_(x.unpack_rows(sums.query))
         grads.key.copy_(x.unpack_keys(sums.key))
         grads.value.copy_(x.unpack_keys(sums.value))
+
+
+def spread_over_edges(call: Call, per_row: Tensor, dtype: torch.dtype) -> Tensor:
+    """[H, E]: each row's number in [B, H, Nq, 1], shared among its edges by the softmax of their scores."""
+    with _without_autocast(call.query.device):
+        x = Operands(replace(call, window=None, segments=None, edges_only=True), dtype, CHUNK_ELEMENTS)
+        return Edges(x).spread(x.pack_rows(per_row))
 
 
 def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:

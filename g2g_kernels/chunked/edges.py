@@ -40,6 +40,16 @@ class Edges:
             run.add_to_rows(total, weight)
             run.add_to_rows(sums, run.values().mul_(run.dropped(weight)))
 
+    def spread(self, per_row: Tensor) -> Tensor:
+        """[H, E]: each row's number, shared among its edges by the softmax of their scores."""
+        assert self.all is not None
+        score = torch.cat([run.score() for run in self._runs()], dim=1)[..., 0]
+        row = self.all.row.expand_as(score)
+        top = self.x.per_row()[..., 0].fill_(torch.finfo(score.dtype).min)
+        weight = score.sub_(top.scatter_reduce_(1, row, score, "amax").gather(1, row)).exp_()
+        total = torch.zeros_like(top).scatter_add_(1, row, weight)
+        return weight.mul_((per_row[..., 0] / total).masked_fill_(total == 0, 0).gather(1, row))
+
     def add_to_mean(self, softmax: Softmax) -> None:
         for run in self._runs():
             weight, grad_weight = run.weigh(softmax)
@@ -69,6 +79,8 @@ class Edges:
 class _Run:
     def __init__(self, x: Operands, edges: EdgeList) -> None:
         self.x, self.edges, self.tables = x, edges, x.call.tables
+        self.positions = x.call.positions
+        self._position_label = None if x.call.position_labels is None else x.position_labels(edges.pairs)
         self._score: Tensor | None = None
         self._weighed: tuple[Tensor, Tensor] | None = None
         self._drops = None
@@ -87,6 +99,8 @@ class _Run:
 
     def values(self) -> Tensor:
         value = self._columns_of(self.x.value)
+        if self.positions.value is not None:
+            value += self._positions_of(self.positions.value)
         return value if self.tables.value is None else value.add_(self._labels_of(self.tables.value))
 
     def score(self) -> Tensor:
@@ -108,24 +122,33 @@ class _Run:
         grad_value = self.rows_of(softmax.grad_out).mul_(self.dropped(weight))
         grads.value.index_add_(1, self.edges.column, grad_value)
         self._add_to_labels(grads.tables.value, grad_value)
+        self._add_to_positions(grads.positions.value, grad_value)
         del grad_value
 
         grad_score = weight * (grad_weight - self.rows_of(softmax.mean) - self.rows_of(softmax.excess))
         self._add_to_labels(grads.tables.bias, grad_score)
+        self._add_to_positions(grads.positions.bias, grad_score)
         if grads.mask is not None:
             self.x.add_to_mask(grads.mask, grad_score[..., 0], self.edges.pairs)
         grad_dot = grad_score * self.x.call.scale
         grad_key, key = self.rows_of(self.x.query).mul_(grad_dot), self._columns_of(self.x.key)
         self._add_to_labels(grads.tables.key, grad_key)
+        self._add_to_positions(grads.positions.key, grad_key)
         if grads.tables.gate is not None:
             self._add_to_labels(grads.tables.gate, grad_key * key)
         grad_query = key.mul_(grad_dot)
         self._add_to_labels(grads.tables.query, grad_query)
-        for grad, table in ((grad_query, self.tables.key), (grad_key, self.tables.query)):
+        self._add_to_positions(grads.positions.query, grad_query)
+        for grad, table, by_position in (
+            (grad_query, self.tables.key, self.positions.key),
+            (grad_key, self.tables.query, self.positions.query),
+        ):
             if self.tables.gate is not None:
                 grad *= self._labels_of(self.tables.gate)
             if table is not None:
                 grad.addcmul_(grad_dot, self._labels_of(table))
+            if by_position is not None:
+                grad.addcmul_(grad_dot, self._positions_of(by_position))
         self.add_to_rows(grads.query, grad_query)
         grads.key.index_add_(1, self.edges.column, grad_key)
 
@@ -133,12 +156,18 @@ class _Run:
         tables, pairs = self.tables, self.edges.pairs
         query, terms = self.rows_of(self.x.query), self._columns_of(self.x.key)
         folded = query if tables.gate is None else query * self._labels_of(tables.gate)
+        if self.positions.query is not None:
+            folded = folded + self._positions_of(self.positions.query)
         terms *= folded if tables.query is None else folded + self._labels_of(tables.query)
         if tables.key is not None:
             terms.addcmul_(query, self._labels_of(tables.key - tables.key[:, :1]))
+        if self.positions.key is not None:
+            terms.addcmul_(query, self._positions_of(self.positions.key))
         score = terms.sum(2, keepdim=True).mul_(self.x.call.scale)
         if tables.bias is not None:
             score += self._labels_of(tables.bias)
+        if self.positions.bias is not None:
+            score += self._positions_of(self.positions.bias)
         self.x.apply_mask(score[..., 0], pairs)
         if self.x.call.is_causal:
             score.masked_fill_((pairs.j > pairs.i)[:, None], -torch.inf)
@@ -151,8 +180,19 @@ class _Run:
         return table.index_select(1, self.edges.label)
 
     def _add_to_labels(self, grad: Tensor | None, terms: Tensor) -> None:
-        if grad is not None:
-            grad.index_add_(1, self.edges.label, terms.sum_to_size(len(grad), *terms.shape[1:]))
+        _add_to_table(grad, self.edges.label, terms)
+
+    def _positions_of(self, table: Tensor) -> Tensor:
+        assert self._position_label is not None
+        return table.index_select(1, self._position_label)
+
+    def _add_to_positions(self, grad: Tensor | None, terms: Tensor) -> None:
+        _add_to_table(grad, self._position_label, terms)
+
+
+def _add_to_table(grad: Tensor | None, label: Tensor | None, terms: Tensor) -> None:
+    if grad is not None and label is not None:
+        grad.index_add_(1, label, terms.sum_to_size(len(grad), *terms.shape[1:]))
 
 
 def _edge_list(x: Operands) -> EdgeList | None:

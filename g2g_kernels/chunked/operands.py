@@ -76,6 +76,11 @@ class Operands:
         grouped = packed.view(kv_heads, -1, self.batch, self.num_keys, packed.shape[2])
         return (grouped[:, 0] if kv_heads == self.heads else grouped.sum(1)).transpose(0, 1)
 
+    def position_labels(self, pairs: Pairs) -> Tensor:
+        assert self.call.position_labels is not None
+        reach = len(self.call.position_labels) // 2
+        return self.call.position_labels.long()[(pairs.j - (pairs.i - reach)).clamp_(0, 2 * reach)]
+
     def apply_mask(self, score: Tensor, pairs: Pairs) -> None:
         """In place, to scores [H, *the pairs' shape]."""
         if self.call.mask is None:
@@ -113,12 +118,14 @@ class Operands:
     def _block_shape(self) -> tuple[int, int]:
         """The queries in a block, and a number of consecutive keys that holds the near ones of any block."""
         call, span = self.call, self.num_keys
+        if call.edges_only:
+            return self.num_queries, 0
         if call.segments is not None:
             is_known = call.segment_span != UNCHECKED
             span = call.segment_span if is_known else int(segments.span_of(call.segments))
         if call.window is not None:
             span = min(span, segments.BLOCK + 2 * call.window)
-        fitting = max(1, self.chunk_elements // (self.heads * span))
+        fitting = max(1, self.chunk_elements // (self.heads * max(span, call.positions.num_rows)))
         if span < self.num_keys:  # Then a block must not straddle two of those that the span was measured on.
             return min(segments.BLOCK, 1 << fitting.bit_length() - 1), span
         blocks = -(-self.num_queries // fitting)

@@ -10,6 +10,7 @@ from g2g_kernels import dropout
 from g2g_kernels.call import Gradients
 from g2g_kernels.chunked.edges import Edges
 from g2g_kernels.chunked.operands import Operands, Pairs, Softmax
+from g2g_kernels.chunked.positions import CellPositions
 
 
 class _Chunk(NamedTuple):
@@ -18,6 +19,7 @@ class _Chunk(NamedTuple):
     blocks: slice
     pairs: Pairs
     columns: Tensor  # [n * span]
+    positions: CellPositions | None
 
     def rows_of(self, per_row: Tensor) -> Tensor:
         """A view [H, n, block, width]."""
@@ -27,8 +29,8 @@ class _Chunk(NamedTuple):
         """A copy [H, n, span, width]."""
         return per_column.index_select(1, self.columns).unflatten(1, (len(self.pairs.i), -1))
 
-    def add_to_columns(self, per_column: Tensor, cells: Tensor, rows: Tensor) -> None:
-        per_column.index_add_(1, self.columns, (cells.mT @ rows).flatten(1, 2))
+    def add_to_columns(self, per_column: Tensor, terms: Tensor) -> None:
+        per_column.index_add_(1, self.columns, terms.flatten(1, 2))
 
 
 class PlainCells:
@@ -63,11 +65,15 @@ class PlainCells:
             if (drops := self._drops(chunk)) is not None:
                 weight.masked_fill_(drops, 0)
             chunk.rows_of(sums).copy_(weight @ self._values(chunk))
+            if chunk.positions is not None:
+                chunk.positions.add_to_sums(chunk.rows_of(sums), weight)
             del score, weight, drops  # before the next chunk's are made
 
     def differentiate(self, softmax: Softmax, grads: Gradients) -> None:
         """Completes the mean, and starts the excess. `grads.query` gets the folded queries' gradient."""
         self.weight_sum = self.x.per_row()
+        # The queries' gradient from the positions, which the gate must not touch.
+        self.grad_unfolded = self.x.per_row(0 if grads.positions.key is None else self.x.query.shape[2])
         for chunk in self._chunks():
             self._differentiate_chunk(chunk, softmax, grads)
         self.grad_sum = softmax.excess.clone()
@@ -89,6 +95,8 @@ class PlainCells:
         if grads.tables.key is not None:
             _add_to_row_zero(grads.tables.key, scale * grad_constant * query)
             grad_folded.addcmul_(grad_constant, self.tables["key"], value=scale)
+        if grads.positions.key is not None:
+            grad_folded += self.grad_unfolded
 
     def _differentiate_chunk(self, chunk: _Chunk, softmax: Softmax, grads: Gradients) -> None:
         top, inverse, grad_out, mean, excess = map(chunk.rows_of, softmax)
@@ -96,6 +104,8 @@ class PlainCells:
         weight = self._scores(chunk, folded, key).sub_(top).exp_().mul_(inverse)
         drops = self._drops(chunk)
         grad_weight = grad_out @ self._values(chunk).mT
+        if chunk.positions is not None:
+            chunk.positions.add_to_grad_weight(grad_weight, grad_out)
         if drops is not None:
             grad_weight.masked_fill_(drops, 0)
         mean += (weight * grad_weight).sum(3, keepdim=True)
@@ -103,20 +113,34 @@ class PlainCells:
         excess.copy_(grad_score.sum(3, keepdim=True))
         chunk.rows_of(self.weight_sum).copy_(weight.sum(3, keepdim=True))
         chunk.rows_of(grads.query).copy_(grad_score @ key)
-        chunk.add_to_columns(grads.key, grad_score, folded)
+        grad_key = grad_score.mT @ folded
         kept = weight if drops is None else weight.masked_fill_(drops, 0)
-        chunk.add_to_columns(grads.value, kept, grad_out)
+        if chunk.positions is not None:
+            query, grad_query = chunk.rows_of(self.x.query), chunk.rows_of(self.grad_unfolded)
+            chunk.positions.differentiate_queries(grad_score, query, grad_query, grads.positions)
+            chunk.positions.differentiate_keys(grad_score, key, grad_key, grads.positions)
+            chunk.positions.differentiate_values(kept, grad_out, grads.positions)
+        chunk.add_to_columns(grads.key, grad_key)
+        del grad_key
+        chunk.add_to_columns(grads.value, kept.mT @ grad_out)
         self.x.add_to_mask(grads.mask, grad_score, chunk.pairs)
 
     def _chunks(self) -> Iterator[_Chunk]:
         x, count = self.x, len(self.i)
-        step = max(1, x.chunk_elements // (x.heads * max(x.span, x.width) * max(x.block, x.width)))
+        width = max(x.width, x.call.positions.num_rows)
+        step = max(1, x.chunk_elements // (x.heads * max(x.span, width) * max(x.block, width)))
         for first in range(0, count, step):
             blocks, span = slice(first, min(first + step, count)), x.span
+            first_row = first * x.block % x.rows_per_item
             if x.call.is_causal and step == 1:  # No key after the block's last query is seen.
-                span = min(span, first * x.block % x.rows_per_item + x.block)
+                span = min(span, first_row + x.block)
             item, j = self.item[blocks], self.first_key[blocks] + torch.arange(span, device=self.i.device)
-            yield _Chunk(blocks, Pairs(item, self.i[blocks], j), j.add(item, alpha=x.num_keys).view(-1))
+            pairs, positions = Pairs(item, self.i[blocks], j), None
+            if x.call.position_labels is not None:
+                is_whole_row = step == 1 and x.span == x.num_keys
+                rows = range(first_row, first_row + x.block) if is_whole_row else None
+                positions = CellPositions(x, pairs, rows)
+            yield _Chunk(blocks, pairs, j.add(item, alpha=x.num_keys).view(-1), positions)
 
     def _folded(self, chunk: _Chunk) -> Tensor:
         folded = chunk.rows_of(self.x.query)
@@ -134,6 +158,8 @@ class PlainCells:
         score, j = folded @ key.mT, chunk.pairs.j
         if "bias" in self.tables:
             score += self.tables["bias"][:, None]
+        if chunk.positions is not None:
+            chunk.positions.add_to_scores(score, chunk.rows_of(self.x.query), key)
         self.x.apply_mask(score, chunk.pairs)
         hidden = (j < self.start[chunk.blocks]) | (j >= self.stop[chunk.blocks])
         if self.holes is not None:

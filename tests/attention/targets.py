@@ -12,6 +12,8 @@ from g2g.ops import RelationGraph, backends, relation_attention
 from g2g_kernels import cpu, cuda
 from tests.cuda import host
 
+NO_GATE = ("key", "query", "value", "bias")  # A gate turns any graph into an edge list.
+
 
 @dataclass(frozen=True)
 class Target:

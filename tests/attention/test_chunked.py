@@ -1,4 +1,4 @@
-"""What only the torch back end does: float64, mask gradients, chunks."""
+"""What only the torch back end does: float64 and chunks."""
 
 import pytest
 import torch
@@ -23,17 +23,11 @@ def test_float64(options, density):
     assert_agrees(accuracy.compare(relation_attention, problem))
 
 
-@pytest.mark.parametrize("shape", [(2, 2, 37, 37), (37, 37), (2, 1, 1, 37), (2, 37, 1)], ids=str)
-def test_a_float_mask_gets_its_gradient(shape):
-    mask = torch.randn(shape, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    agreements = accuracy.compare(relation_attention, random_problem(attn_mask=mask, window=5))
-    assert "attn_mask" in agreements
-    assert_agrees(agreements)
-
-
-def test_an_expanded_mask_gets_a_gradient_of_its_own_shape():
-    mask = torch.linspace(-1, 1, 37).expand(2, 2, 37, 37).requires_grad_()
-    assert_agrees(accuracy.compare(relation_attention, random_problem(attn_mask=mask)))
+@pytest.mark.parametrize("options", [{"window": 5}, {"edges_only": True, "reach": 9}], ids=str)
+def test_a_float_mask_gets_its_gradient_from_every_chunk(options):
+    mask = torch.randn(2, 1, 1, 37, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    problem = random_problem(attn_mask=mask, density=0.3, dtype=torch.float64, **options)
+    assert_agrees(accuracy.compare(relation_attention, problem))
 
 
 @pytest.mark.parametrize("elements", [3000, 2**17, 2**24])
@@ -44,10 +38,12 @@ def test_an_expanded_mask_gets_a_gradient_of_its_own_shape():
         {"segments": torch.stack([torch.arange(170) // 23, torch.arange(170) // 130]), "dropout_p": 0.2},
         {"segments": torch.arange(170)[None] // 9, "window": 4, "is_causal": True},
         {"is_causal": True, "keys": 150, "attn_mask": torch.arange(150) % 7 > 0},
+        {"keys": 90, "positions_per_head": ["query", "bias"]},
     ],
-    ids=["window", "segments", "both", "causal"],
+    ids=["window", "segments", "both", "causal", "whole rows"],
 )
 def test_blocks_meet_all_their_keys_however_chunks_cut_them(monkeypatch, elements, options):
+    options = options | {"reach": 13}
     monkeypatch.setattr(chunked, "CHUNK_ELEMENTS", elements)
     problem = random_problem(queries=170, size=4, density=0.01, dtype=torch.float64, **options)
     assert_agrees(accuracy.compare(relation_attention, problem))

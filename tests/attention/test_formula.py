@@ -10,9 +10,8 @@ from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import ALL_TABLES
 from g2g.ops import RelationGraph
 from g2g_kernels.reference import reference_attention
-from tests.attention.targets import assert_agrees, in_layout
+from tests.attention.targets import NO_GATE, assert_agrees, in_layout
 
-NO_GATE = ("key", "query", "value", "bias")  # A gate turns any graph into an edge list.
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
 

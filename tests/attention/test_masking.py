@@ -4,9 +4,7 @@ import pytest
 import torch
 
 from g2g.diagnostics import accuracy
-from tests.attention.targets import assert_same, in_layout
-
-NO_GATE = ("key", "query", "value", "bias")
+from tests.attention.targets import NO_GATE, assert_same, in_layout
 
 
 def test_an_empty_item_gives_zeros_and_leaves_table_gradients_alone(target, layout):

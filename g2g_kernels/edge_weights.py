@@ -1,0 +1,37 @@
+"""The softmax's weights on the labelled pairs, for any back end.
+
+An edge's weight is its share among its row's edges, times the share that those hold together. The first needs
+only the edge list. The second is the output of one more forward pass, in which an edge's value is 1 and any
+other pair's is 0. So nothing depends on how a back end shifts or rounds its scores, and a row's weights
+cannot sum to more than the back end's own do.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from g2g_kernels import chunked
+from g2g_kernels.call import Backend, Call
+
+
+def edge_weights(backend: Backend, call: Call, dtype: torch.dtype) -> Tensor:
+    """[H, E] in `dtype`, the tables' own. The call has a graph for each item."""
+    assert call.graph is not None
+    num_labels = next((x.shape[1] for x in call.tables if x is not None), call.graph.max_label + 1)
+    is_edge = torch.arange(num_labels, device=call.query.device).clamp_(max=1).to(dtype).view(1, -1, 1)
+    positions = call.positions._replace(value=None)
+    call = replace(
+        call,
+        value=call.value.new_zeros((*call.value.shape[:3], 1)),
+        tables=call.tables._replace(value=is_edge),
+        positions=positions,
+        position_labels=call.position_labels if positions.num_rows else None,
+        dropout_p=0.0,
+        seed=None,
+    )
+    rows = call.query.shape[:3]
+    share = call.query.new_ones((*rows, 1))
+    if not call.edges_only:
+        backend.forward(call, share, share.new_empty((*rows, 2), dtype=dtype))
+    return chunked.spread_over_edges(call, share, dtype)
