@@ -22,7 +22,8 @@ def override(
     Its signature stays, with `keywords` added: Trainer drops the columns that a signature does not name.
     """
     _self, *stock = inspect.signature(getattr(type(module), name)).parameters.values()
-    added = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None) for key in keywords]
+    new = [key for key in keywords if all(key != parameter.name for parameter in stock)]
+    added = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None) for key in new]
     ordered = sorted([*stock, *added], key=lambda parameter: parameter.kind)
     stand_in: Any = partial(_call, module, name, vars(module).get(name), function)
     stand_in.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in ordered])

@@ -38,7 +38,8 @@ def route(model: PreTrainedModel, inner: PreTrainedModel | None = None) -> None:
         forward: Callable[..., Any] = partial(_forward, positional, announces)
         if inner is not None:
             forward = partial(_receive, forward) if module is inner else _hand_down
-        override(module, "forward", forward, _KEYWORDS)
+        # The model has no use for word_ids. Naming it makes Trainer keep that column for the collator.
+        override(module, "forward", forward, (*_KEYWORDS, "word_ids"))
         if hasattr(type(module), "generate"):
             override(module, "generate", generation.generate)
 

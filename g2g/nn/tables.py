@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from g2g.errors import InputError
 from g2g.ops import RelationGraph, relation_attention
 
 TERMS = ("key", "query", "value", "bias", "gate")
@@ -60,6 +61,8 @@ class RelationTables(nn.Module):
         relations: RelationGraph | Tensor | None,
         **options: Any,
     ) -> Tensor:
+        if isinstance(relations, RelationGraph) and getattr(self, "_is_replica", False):
+            relations = _for_replica(relations, query)
         tables: dict[str, Any] = {f"rel_{term}": getattr(self, term, None) for term in self.terms}
         if self.norm_key:
             tables["rel_key"] = nn.functional.layer_norm(
@@ -73,6 +76,16 @@ class RelationTables(nn.Module):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={list(table.shape)}" for name, table in self.named_parameters())
+
+
+def _for_replica(graph: RelationGraph, query: Tensor) -> RelationGraph:
+    """`nn.DataParallel` splits only tensors, and tells a replica nothing of which items are its own."""
+    if graph.shape[0] not in (1, query.shape[0]):
+        raise InputError(
+            "nn.DataParallel, which Trainer uses when one process sees several GPUs, cannot split a "
+            "RelationGraph: start one process a GPU with torchrun, or choose one with CUDA_VISIBLE_DEVICES"
+        )
+    return graph.to(query.device)
 
 
 def check_options(num_relations: int, terms: Sequence[str], tie_key_query: bool, norm_key: bool) -> None:
