@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 TORCH := torch==2.13.0
 NATIVE_SOURCES := CMakeLists.txt setup.py $(shell find csrc -type f)
 
-BENCHMARKS := bench-attention bench-decoder bench-model bench-coref bench-book
+BENCHMARKS := bench-attention bench-packed bench-features bench-decoder bench-model bench-coref bench-book
 
 .PHONY: demo test test-slow lint asan bench $(BENCHMARKS) clean
 
@@ -39,7 +39,7 @@ asan: $(INSTALLED)
 	cd $(ASAN_DIR)/tree && $(ASAN_ENVIRONMENT) $(CURDIR)/$(PYTHON) -m pytest --capture=sys \
 		tests/attention tests/test_cpu_backend.py tests/test_decoder*.py -k "cpu- or cpu_backend or decoder"
 
-bench: bench-attention
+bench: bench-attention bench-packed bench-features
 
 # A shared machine has slow spells, so a report takes the best median of several passes.
 PASSES ?= 3

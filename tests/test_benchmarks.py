@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SUITES = ("attention", "decoder", "model", "coref", "book")
+SUITES = tuple(
+    path.stem for path in ROOT.glob("bench/results/*.json") if (ROOT / "bench" / path.stem).is_dir()
+)
 SHAPE = [
     "--length",
     8,

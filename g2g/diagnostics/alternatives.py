@@ -30,6 +30,37 @@ def gather_attention(
     return weight.to(value.dtype) @ value + by_label.to(value.dtype) @ rel_value
 
 
+def index_add_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    edges: tuple[Tensor, Tensor, Tensor],
+    rel_key: Tensor,
+    rel_query: Tensor,
+    rel_value: Tensor,
+    **_others: Any,
+) -> Tensor:
+    """The three terms along the edges alone, as graph libraries do it, with vectors for each edge.
+
+    `edges` are each one's query and key, counted through the whole batch, and its label.
+    """
+    row, col, label = edges
+    batch, heads, _, size = query.shape
+    query, key, value = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))  # [nodes, H, D]
+    q, k, v = query.index_select(0, row), key.index_select(0, col), value.index_select(0, col)
+    by_key, by_query, by_value = (
+        table.to(q.dtype).index_select(0, label)[:, None] for table in (rel_key, rel_query, rel_value)
+    )
+    score = (q * (k + by_key) + by_query * k).sum(2, dtype=torch.float32) * size**-0.5
+    zeros = score.new_zeros(len(query), heads)
+    top = zeros.scatter_reduce(0, row[:, None].expand_as(score), score.detach(), "amax", include_self=False)
+    weight = (score - top.index_select(0, row)).exp()
+    weight = weight / zeros.index_add(0, row, weight).index_select(0, row)
+    terms = weight.to(v.dtype)[..., None] * (v + by_value)
+    out = v.new_zeros(len(query), heads, v.shape[2]).index_add_(0, row, terms)
+    return out.unflatten(0, (batch, -1)).transpose(1, 2)
+
+
 def plain_attention(
     query: Tensor,
     key: Tensor,

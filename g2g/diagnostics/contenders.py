@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from g2g.diagnostics import memory, steps
-from g2g.diagnostics.alternatives import gather_attention, plain_attention
+from g2g.diagnostics.alternatives import gather_attention, index_add_attention, plain_attention
 from g2g.diagnostics.workloads import Case
 from g2g.ops import RelationGraph, relation_attention
 from g2g_kernels.reference import reference_attention
@@ -27,7 +27,7 @@ class Contender:
     title: str
     attend: Callable[..., Tensor]
     adapt: Callable[[Inputs], Inputs] = dict  # keeps what it computes, in the form that it takes
-    bytes_a_pair: Callable[[Case], int] = lambda _: 0  # that a training step needs, erring high
+    bytes_a_pair: Callable[[Case], float] = lambda _: 0  # that a training step needs, erring high
 
     def why_not(self, case: Case) -> str | None:
         """Asked beforehand, since the system ends a process that runs out of host memory."""
@@ -53,18 +53,22 @@ def output_error(attend: Callable[..., Tensor], inputs: Inputs) -> float:
     rows, n = min(_CHECKED_ROWS, inputs["query"].shape[2]), inputs["key"].shape[2]
     labels = _first_labels(inputs.get("relations"), rows, n)
     visible = _near(inputs, rows, n, torch.device("cpu")) | (labels > 0)
-    if "attn_mask" in inputs:
-        visible &= inputs["attn_mask"][0, 0, :rows].cpu()
-    seen = visible.any(0)  # The formula holds a vector for each pair, so it gets no other keys.
+    mask = inputs["attn_mask"][0, 0, :rows].cpu() if "attn_mask" in inputs else visible
+    mask = (mask.double().log() if mask.dtype == torch.bool else mask.double()).where(visible, -torch.inf)
+    # The formula holds a vector for each pair, so it gets no other keys, unless their places count.
+    seen = (mask != -torch.inf).any(0) | ("positions" in inputs)
     query, key, value = (inputs[name][:1, :1].cpu().double() for name in ("query", "key", "value"))
     tables = {name: x.cpu().double() for name, x in inputs.items() if name.startswith("rel_")}
+    if "positions" in inputs:  # The workloads' position tables are all per head.
+        by_distance, *per_head = inputs["positions"]
+        tables["positions"] = [by_distance.cpu(), *(x if x is None else x[:1].cpu() for x in per_head)]
     expected = reference_attention(
         query[:, :, :rows],
         key[:, :, seen],
         value[:, :, seen],
         labels[:, seen],
         **tables,
-        attn_mask=visible[:, seen],
+        attn_mask=mask[:, seen],
     )
     got = attend(**inputs)[:1, :1, :rows].cpu()
     return float((got - expected).norm() / expected.norm())
@@ -84,7 +88,7 @@ def _first_labels(relations: RelationGraph | Tensor | None, rows: int, n: int) -
 
 def _near(inputs: Inputs, rows: int, n: int, device: torch.device) -> Tensor:
     """[rows, n]: which keys the first queries see without an edge."""
-    near = torch.ones(rows, n, dtype=torch.bool, device=device)
+    near = torch.full((rows, n), not inputs.get("edges_only"), device=device)
     if "window" in inputs:
         near = near.tril_(inputs["window"]).triu_(-inputs["window"])
     if "segments" in inputs:
@@ -101,6 +105,16 @@ def without_relations(inputs: Inputs) -> Inputs:
     return _with_mask_for_window({name: x for name, x in inputs.items() if not name.startswith("rel")})
 
 
+def without_positions(inputs: Inputs) -> Inputs:
+    return {name: x for name, x in inputs.items() if name != "positions"}
+
+
+def with_edge_tensors(inputs: Inputs) -> Inputs:
+    item, row, col, label = inputs["relations"].edges()
+    _, num_queries, num_keys = inputs["relations"].shape
+    return inputs | {"edges": (item * num_queries + row, item * num_keys + col, label)}
+
+
 def _with_mask_for_window(inputs: Inputs) -> Inputs:
     if "window" not in inputs:
         return inputs
@@ -112,7 +126,7 @@ def _with_mask_for_window(inputs: Inputs) -> Inputs:
 
 
 def _sdpa_bytes(case: Case) -> int:
-    if case.workload == "dropout" and case.device == "cpu":  # Only its unfused form has dropout there.
+    if case.workload in ("dropout", "learned_mask") and case.device == "cpu":  # Then it runs unfused.
         return 24 * case.heads
     return 0 if case.window is None else 8
 
@@ -121,6 +135,13 @@ CONTENDERS = {
     "g2g": Contender("g2g", relation_attention),
     "sdpa": Contender("SDPA, no relations", plain_attention, without_relations, _sdpa_bytes),
     "gather": Contender("gather/scatter", gather_attention, with_dense_labels, lambda x: 20 * x.heads + 16),
+    "no_positions": Contender("g2g, no positions", relation_attention, without_positions),
+    "index_add": Contender(
+        "gather and index_add",
+        index_add_attention,
+        with_edge_tensors,
+        lambda x: 400 * x.heads * x.head_size / x.n,  # ten vectors for each of 10 n edges
+    ),
     "naive": Contender(
         "n x n x d", reference_attention, with_dense_labels, lambda x: 20 * (x.heads + x.head_size)
     ),

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from g2g.ops import RelativePositions
+
 
 def model_inputs(
     batch: int,
@@ -39,6 +41,10 @@ def training_step(attend: Callable[..., Tensor], inputs: dict[str, Any]) -> Call
         if isinstance(x, Tensor) and x.is_floating_point()
     }
     arguments, grad_out = inputs | leaves, torch.randn_like(inputs["query"])
-    return lambda: torch.autograd.grad(
-        attend(**arguments), list(leaves.values()), grad_out, allow_unused=True
-    )
+    wanted = list(leaves.values())
+    if "positions" in inputs:
+        labels, *given = inputs["positions"]
+        tables = [None if x is None else x.detach().requires_grad_() for x in given]
+        arguments["positions"] = RelativePositions(labels, *tables)
+        wanted += [x for x in tables if x is not None]
+    return lambda: torch.autograd.grad(attend(**arguments), wanted, grad_out, allow_unused=True)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from g2g.diagnostics import steps
-from g2g.ops import RelationGraph
+from g2g.ops import RelationGraph, RelativePositions
 
 NUM_DEPRELS = 50
 NUM_LABELS = 2 * NUM_DEPRELS + 1
@@ -31,6 +32,9 @@ class Case:
     window     n edges between random positions, to reach beyond `window`
     segments   segments, and no edges
     far_edges  segments, and 4 n edges between random positions
+    edges_only    10 n edges between random positions, and nothing else visible
+    learned_mask  trees, and a float mask [B, H, n, n]
+    deberta, t5   that model's relative positions, in place of a graph and its tables
     """
 
     workload: str
@@ -48,10 +52,17 @@ class Case:
         given: dict[str, Any] = steps.model_inputs(
             *shape, NUM_LABELS, getattr(torch, self.dtype), self.device
         )
+        if self.workload in POSITIONS:
+            positions = POSITIONS[self.workload](self.heads, self.head_size)
+            moved = (None if x is None else x.to(self.device) for x in positions)
+            inputs = {name: given[name] for name in ("query", "key", "value")}
+            return inputs | {"positions": RelativePositions._make(moved)}
         for name, value in self._structure(trees or generated_trees()).items():
             given[name] = value.to(self.device)
         if self.workload == "dropout":
             given["dropout_p"] = 0.1
+        if self.workload == "edges_only":
+            given["edges_only"] = True
         if self.window is not None:
             given["window"] = self.window
         return given
@@ -69,6 +80,12 @@ class Case:
                 return {"relations": dense_graph(batch, n)}
             case "window":
                 return {"relations": far_edges(batch, n, n)}
+            case "edges_only":
+                return {"relations": far_edges(batch, n, 10 * n)}
+            case "learned_mask":
+                mask = torch.randn(batch, self.heads, n, n, generator=torch.Generator().manual_seed(0))
+                graph = forest(trees, [n] * batch, n)
+                return {"relations": graph, "attn_mask": mask.to(getattr(torch, self.dtype))}
             case "segments":
                 return {"segments": segments}
             case "far_edges":
@@ -79,15 +96,16 @@ class Case:
 @functools.cache
 def generated_trees() -> list[Tree]:
     """About as long as a treebank's sentences."""
-    rng, trees = random.Random(0), []
-    for _ in range(2000):
-        length = 1 + int(rng.gammavariate(1.5, 8))
-        order = rng.sample(range(length), length)
-        heads = [-1] * length
-        for attached in range(1, length):
-            heads[order[attached]] = order[rng.randrange(attached)]
-        trees.append((heads, [rng.randrange(NUM_DEPRELS) for _ in heads]))
-    return trees
+    rng = random.Random(0)
+    return [random_tree(rng, 1 + int(rng.gammavariate(1.5, 8))) for _ in range(2000)]
+
+
+def random_tree(rng: random.Random, length: int) -> Tree:
+    order = rng.sample(range(length), length)
+    heads = [-1] * length
+    for attached in range(1, length):
+        heads[order[attached]] = order[rng.randrange(attached)]
+    return heads, [rng.randrange(NUM_DEPRELS) for _ in heads]
 
 
 def forest(trees: Sequence[Tree], lengths: list[int], width: int) -> RelationGraph:
@@ -128,3 +146,24 @@ def dense_graph(batch: int, n: int) -> RelationGraph:
     generator = torch.Generator().manual_seed(0)
     labels = torch.randint(NUM_LABELS, (batch, n, n), generator=generator, dtype=torch.uint8)
     return RelationGraph.from_dense(labels)
+
+
+def deberta_positions(heads: int, size: int) -> RelativePositions:
+    """As in DeBERTa v3: R = T = 512, and a key and a query table for each head."""
+    distance = 512 - torch.arange(1025)  # i - j
+    beyond = 128 + (127 * (distance.abs() / 128).log() / math.log(511 / 128)).ceil()
+    bucket = torch.where(distance.abs() <= 128, distance, distance.sign() * beyond).long()
+    key, query = 0.5 * torch.randn(2, heads, 512, size, generator=torch.Generator().manual_seed(0))
+    return RelativePositions((bucket + 256).clamp(0, 511), key, query)
+
+
+def t5_positions(heads: int, size: int) -> RelativePositions:
+    """As in T5's encoder: R = 128, and a bias of 32 buckets for each head."""
+    distance = torch.arange(-128, 129)  # j - i
+    beyond = 8 + 8 * (distance.abs().clamp(min=8) / 8).log() / math.log(128 / 8)
+    bucket = torch.where(distance.abs() < 8, distance.abs(), beyond.long().clamp(max=15))
+    bias = torch.randn(heads, 32, generator=torch.Generator().manual_seed(0))
+    return RelativePositions(bucket + 16 * (distance > 0), bias=bias)
+
+
+POSITIONS = {"deberta": deberta_positions, "t5": t5_positions}

@@ -1,0 +1,13 @@
+"""Time on short and packed shapes, where a call's fixed cost and the masked part of a tile show."""
+
+import pytest
+
+from bench.packed.cases import BENCHMARKS, CONTENDERS, inputs
+
+
+@pytest.mark.cases(BENCHMARKS)
+def test_packed(measure, n, segment, batch, heads, head_size, dtype, device, threads, mode, contender):
+    if segment is not None and n % segment:
+        pytest.skip(f"a row of {n} is not a batch of segments of {segment}")
+    given = inputs(segment, n=n, batch=batch, heads=heads, head_size=head_size, dtype=dtype, device=device)
+    measure(CONTENDERS[contender].checked_step(mode, given))
