@@ -1,6 +1,7 @@
 """Multi-head self-attention over a labelled graph, for people who write their own Transformer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -49,13 +50,15 @@ class RelationAttention(nn.Module):
         is_causal: bool = False,
         window: int | None = None,
         segments: Segments | Tensor | None = None,
-    ) -> Tensor:
-        """[B, N, embed_dim] to the same. The keywords are those of `relation_attention`."""
+        edges_only: bool = False,
+        return_edge_weights: bool = False,
+    ) -> Any:
+        """[B, N, embed_dim] to the same. The keywords, and the edge weights, are `relation_attention`'s."""
         check_dense("x", x)
         if x.dim() != 3 or x.shape[2] != self.in_proj.in_features:
             raise ValueError(f"x: expected shape [B, N, {self.in_proj.in_features}], got {list(x.shape)}")
         heads = self.in_proj(x).unflatten(2, (3, self.num_heads, -1)).permute(2, 0, 3, 1, 4)
-        out = self.relation_tables(
+        result = self.relation_tables(
             *heads.unbind(),
             relations,
             attn_mask=attn_mask,
@@ -63,5 +66,9 @@ class RelationAttention(nn.Module):
             is_causal=is_causal,
             window=window,
             segments=segments,
+            edges_only=edges_only,
+            return_edge_weights=return_edge_weights,
         )
-        return self.out_proj(out.transpose(1, 2).flatten(2))
+        out, weights = result if return_edge_weights else (result, None)
+        out = self.out_proj(out.transpose(1, 2).flatten(2))
+        return out if weights is None else (out, weights)

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from g2g.errors import InputError
 from g2g.nn.structure import Structure, as_graph, crop
 from g2g.ops import RelationGraph
-from g2g_kernels.arguments import check_integers, check_labels
+from g2g_kernels.arguments import check_integers
 
 
 @dataclass
@@ -45,8 +45,6 @@ def generate(model: PreTrainedModel, method: Callable[..., Any], /, *args: Any, 
     tokens = next((given for given in candidates if given is not None), None)
     batch, length = (1, 1) if tokens is None else tokens.shape[:2]
     if graph is not None:
-        if not isinstance(graph, RelationGraph):
-            check_labels("relations", graph)
         graph = as_graph(graph)
         _check_shape("relations", graph.shape, (batch, length, length))
     if segments is not None:

@@ -7,6 +7,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 from g2g.errors import InputError
+from g2g.nn import edge_weights
 from g2g.nn.structure import Pattern, Structure
 
 IMPLEMENTATION = "g2g"
@@ -17,7 +18,6 @@ _UNSUPPORTED = {
     "position_bias": "a relative position bias",
     "indices": "a choice of keys for each query",
     "block_indices": "a choice of keys for each query",
-    "output_attentions": "the attention weights",
 }
 
 
@@ -33,7 +33,7 @@ def _attend(
     is_causal: bool | None = None,
     g2g_structure: Structure | None = None,
     **others: Any,
-) -> tuple[Tensor, None]:
+) -> tuple[Tensor, Tensor | None]:
     if g2g_structure is None:
         raise InputError(
             f"the graph did not reach {type(module).__name__}: either a part of the model was called on its "
@@ -56,8 +56,12 @@ def _attend(
         )
     tables: Any = module.relation_tables
     arguments = g2g_structure.arguments(pattern, query, key)
-    out = tables(query, key, value, dropout_p=dropout, scale=scaling, enable_gqa=True, **arguments)
-    return out.transpose(1, 2).contiguous(), None
+    arguments |= {"dropout_p": dropout, "scale": scaling, "enable_gqa": True}
+    if g2g_structure.wants_weights:
+        out, weights = edge_weights.attend(tables, g2g_structure, query, key, value, arguments)
+    else:
+        out, weights = tables(query, key, value, **arguments), None
+    return out.transpose(1, 2).contiguous(), weights
 
 
 def _describe_mask(**request: Any) -> Pattern | Tensor:

@@ -14,9 +14,9 @@ from transformers import Cache, PreTrainedModel
 from g2g.nn import generation, positions
 from g2g.nn.interface import IMPLEMENTATION
 from g2g.nn.overrides import override
-from g2g.nn.structure import Structure
+from g2g.nn.structure import Structure, as_graph
 from g2g.ops import RelationGraph
-from g2g_kernels.arguments import check_integers, check_labels
+from g2g_kernels.arguments import check_integers
 
 _KEYWORDS = ("relations", "window", "segments")
 _handed_down: ContextVar[dict[str, Any] | None] = ContextVar("handed_down", default=None)
@@ -69,6 +69,7 @@ def _forward(
     args = () if positional else args
     tokens = given.get("inputs_embeds") if given.get("input_ids") is None else given["input_ids"]
     structure = given["g2g_structure"] = _take_structure(model, given, tokens)
+    structure.wants_weights = bool(given.get("output_attentions"))
     segments, mask = structure.segments, given.get("attention_mask")
     padding = mask if isinstance(mask, Tensor) and mask.dim() == 2 else None
 
@@ -131,9 +132,8 @@ def _take_structure(model: PreTrainedModel, given: dict[str, Any], tokens: Tenso
         if graph.segments is not None and not graph.has_own_positions and positions.position_range(model):
             given.pop("position_ids", None)  # Those of `generate` do not restart.
         return graph.structure(tokens.shape[0], num_cached, tokens.shape[1])
-    if graph is not None and not isinstance(graph, RelationGraph):
-        check_labels("relations", graph)
-        graph = graph if torch.compiler.is_compiling() else RelationGraph.from_dense(graph)
+    if graph is not None and not torch.compiler.is_compiling():
+        graph = as_graph(graph)
     if segments is not None:
         check_integers("segments", segments, {2: "[B, N]"})
         if num_cached and tokens is not None and segments.shape[1] != num_cached + tokens.shape[1]:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from g2g.ops import RelationGraph, Segments
+from g2g_kernels import sparse
+from g2g_kernels.arguments import check_labels
 from g2g_kernels.layout import from_sorted_edges
 
 
@@ -27,6 +29,7 @@ class Structure:
     segments: Tensor | None  # over all tokens
     num_cached: int = 0  # the tokens before this call's
     has_padding: bool = True
+    wants_weights: bool = False  # `output_attentions`, which not every model passes on to its layers
     _near_graphs: dict[int, RelationGraph] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -87,7 +90,12 @@ class Structure:
 
 
 def as_graph(relations: RelationGraph | Tensor) -> RelationGraph:
-    return relations if isinstance(relations, RelationGraph) else RelationGraph.from_dense(relations)
+    if isinstance(relations, RelationGraph):
+        return relations
+    if sparse.is_sparse(relations):
+        return RelationGraph.from_sparse(relations)
+    check_labels("relations", relations)
+    return RelationGraph.from_dense(relations)
 
 
 def crop(graph: RelationGraph, queries: range, keys: range, copies: int = 1) -> RelationGraph:

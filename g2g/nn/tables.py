@@ -60,7 +60,7 @@ class RelationTables(nn.Module):
         value: Tensor,
         relations: RelationGraph | Tensor | None,
         **options: Any,
-    ) -> Tensor:
+    ) -> Any:
         if isinstance(relations, RelationGraph) and getattr(self, "_is_replica", False):
             relations = _for_replica(relations, query)
         tables: dict[str, Any] = {f"rel_{term}": getattr(self, term, None) for term in self.terms}
