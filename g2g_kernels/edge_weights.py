@@ -15,7 +15,7 @@ from g2g_kernels import chunked
 from g2g_kernels.call import Backend, Call
 
 
-def edge_weights(backend: Backend, call: Call, dtype: torch.dtype) -> Tensor:
+def compute(backend: Backend, call: Call, dtype: torch.dtype) -> Tensor:
     """[H, E] in `dtype`, the tables' own. The call has a graph for each item."""
     assert call.graph is not None
     num_labels = next((x.shape[1] for x in call.tables if x is not None), call.graph.max_label + 1)

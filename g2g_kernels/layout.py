@@ -46,7 +46,9 @@ class Layout:
 
     @property
     def device(self) -> torch.device:
-        return next(tensor.device for tensor in self.tensors if tensor is not None)
+        tensor = self.row_start if self.matrix is None else self.matrix
+        assert tensor is not None
+        return tensor.device
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Layout":
         essential = (self.row_start, self.col, self.label, self.matrix)

@@ -5,14 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from g2g.ops import checks, registration
+from g2g.ops import checks, dispatch
 from g2g.ops.positions import RelativePositions
+from g2g.ops.running import Settings
 from g2g.ops.segments import Segments
-from g2g_kernels import dropout, label_sets
+from g2g_kernels import dropout, label_sets, sparse
 from g2g_kernels.arguments import check_labels
 from g2g_kernels.call import Tables
 from g2g_kernels.graph import RelationGraph
 from g2g_kernels.layout import UNCHECKED, Layout, from_labels
+
+_NO_POSITIONS = (None,) * len(RelativePositions._fields)
 
 
 def relation_attention(
@@ -51,8 +54,9 @@ def relation_attention(
         query: [B, H, Nq, D].
         key: [B, Hkv, Nk, D].
         value: [B, Hkv, Nk, Dv].
-        relations: a `RelationGraph`, or integer labels [B, Nq, Nk] or [Nq, Nk], which are converted on
-            every call. Label 0 means no relation, and uses row 0 of each table.
+        relations: a `RelationGraph`, or integer labels [B, Nq, Nk] or [Nq, Nk], dense or as a torch or
+            SciPy sparse matrix, which are converted on every call. Label 0 means no relation, and uses row 0
+            of each table.
         rel_key, rel_query, rel_gate: [L, D], or [H, L, D] for one table per head.
         rel_value: [L, Dv] or [H, L, Dv].
         rel_bias: [L] or [H, L]. Any table may be float32 while the inputs are half precision.
@@ -75,9 +79,10 @@ def relation_attention(
         dropout, in the order of the distinct pairs of `graph.edges()`, and 0 for a hidden pair.
     """
     checks.check_options(dropout_p, scale, backend)
-    for name, tensor in (("query", query), ("key", key), ("value", value)):
-        checks.check_floats(name, tensor)
-    device_type = query.device.type
+    checks.check_floats("query", query)
+    checks.check_floats("key", key)
+    checks.check_floats("value", value)
+    device_type = "cpu" if query.is_cpu else query.device.type
     autocast = device_type != "meta" and torch.is_autocast_enabled(device_type)
     if autocast:
         dtype = torch.get_autocast_dtype(device_type)
@@ -95,38 +100,46 @@ def relation_attention(
         checks.check_locality(window, segments, edges_only, query, key)
 
     layout = None
-    if isinstance(relations, RelationGraph):
-        layout = relations._layout
-        checks.check_graph(layout.shape, layout.device, query, key)
-        if relations._label_sets is not None:
-            tables = _with_label_sets(tables, relations._label_sets)
-    elif relations is not None:
-        check_labels("relations", relations)
-        labels = relations if relations.dim() == 3 else relations[None]
-        checks.check_graph(labels.shape, labels.device, query, key)
-        layout = _layout_of(labels)
+    if relations is not None:
+        layout, sets = _graph_of(relations, query, key)
+        tables = tables if sets is None else _with_label_sets(tables, sets)
     if return_edge_weights:
         checks.check_graph_has_weights(layout, query)
 
-    seed = dropout.draw_seed(query.device) if dropout_p > 0 else None
-    return registration.attend(
-        query,
-        key,
-        value,
-        tables,
-        positions,
-        attn_mask,
-        segments,
-        seed,
+    labels, *position_tables = _NO_POSITIONS if positions is None else positions
+    tensors = (query, key, value, *tables, *position_tables, attn_mask, labels)
+    settings = Settings(
         layout,
-        return_edge_weights,
+        None if segments is None else segments._bounds,
+        dropout.draw_seed(query.device) if dropout_p > 0 else None,
+        0 if segments is None else segments._span,
         window,
-        edges_only,
-        is_causal,
+        bool(edges_only),
+        bool(is_causal),
         scale,
         dropout_p,
         backend,
+        attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled(),
     )
+    out = dispatch.attend(tensors, settings)
+    return (out, dispatch.weigh_edges(tensors, settings)) if return_edge_weights else out
+
+
+def _graph_of(relations: Any, query: Tensor, key: Tensor) -> tuple[Layout, label_sets.LabelSets | None]:
+    if not isinstance(relations, RelationGraph) and sparse.is_sparse(relations):
+        edges, shape = sparse.entries("relations", relations)
+        if not isinstance(relations, Tensor):  # SciPy has no device to choose.
+            edges = edges.to(query.device)
+        batch, row, col, label = edges
+        relations = RelationGraph.from_edges(batch, row, col, label, shape, multi_label=True)
+    if isinstance(relations, RelationGraph):
+        layout = relations._layout
+        checks.check_graph(layout.shape, layout.device, query, key)
+        return layout, relations._label_sets
+    check_labels("relations", relations)
+    labels = relations if relations.dim() == 3 else relations[None]
+    checks.check_graph(labels.shape, labels.device, query, key)
+    return _layout_of(labels), None
 
 
 def _layout_of(labels: Tensor) -> Layout:

@@ -20,36 +20,35 @@ _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 def check_options(dropout_p: float, scale: float | None, backend: str) -> None:
-    for name, number in (("dropout_p", dropout_p), ("scale", 1.0 if scale is None else scale)):
-        if not isinstance(number, _NUMBERS):
-            raise TypeError(f"{name}: expected a number, got {describe(number)}")
+    if not isinstance(dropout_p, _NUMBERS):
+        raise TypeError(f"dropout_p: expected a number, got {describe(dropout_p)}")
+    if scale is not None and not isinstance(scale, _NUMBERS):
+        raise TypeError(f"scale: expected a number, got {describe(scale)}")
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"dropout_p: expected a number from 0 to 1, got {dropout_p}")
     if backend != "auto" and backend not in backends.NAMES:
         raise ValueError(f"backend: expected auto, {', '.join(backends.NAMES)}, got {backend!r}")
 
 
-def check_floats(name: str, tensor: object) -> None:
-    check_dense(name, tensor)
-    if not isinstance(tensor, Tensor) or tensor.dtype not in _FLOATS:
-        raise TypeError(
-            f"{name}: expected a floating-point tensor of 16 bits or more, got {describe(tensor)}"
-        )
+def check_floats(name: str, x: object) -> None:
+    if not (isinstance(x, Tensor) and x.dtype in _FLOATS and x.layout is torch.strided) or x.is_nested:
+        check_dense(name, x)
+        raise TypeError(f"{name}: expected a floating-point tensor of 16 bits or more, got {describe(x)}")
 
 
 def broadcast_inputs(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> tuple[Tensor, ...]:
     """Checks the three against each other, and expands a batch or head count of 1 as SDPA does."""
-    for name, tensor in (("query", query), ("key", key), ("value", value)):
-        if tensor.dim() != 4 or tensor.shape[3] == 0:
-            raise ValueError(f"{name}: expected shape [B, H, N, D] with D > 0, got {list(tensor.shape)}")
-        check_device(name, tensor.device, "query", query.device)
-        if tensor.dtype != query.dtype:
-            raise TypeError(f"{name}: expected {query.dtype}, as query is, got {tensor.dtype}")
-    batch, heads, _, size = query.shape
-    key_batch, kv_heads, num_keys, key_size = key.shape
+    shapes, device, dtype = (query.shape, key.shape, value.shape), query.device, query.dtype
+    for name, tensor, shape in zip(("query", "key", "value"), (query, key, value), shapes, strict=True):
+        if len(shape) != 4 or shape[3] == 0:
+            raise ValueError(f"{name}: expected shape [B, H, N, D] with D > 0, got {list(shape)}")
+        if tensor.device != device or tensor.dtype != dtype:
+            check_device(name, tensor.device, "query", device)
+            raise TypeError(f"{name}: expected {dtype}, as query is, got {tensor.dtype}")
+    (batch, heads, _, size), (key_batch, kv_heads, num_keys, key_size), (*value_sizes, _) = shapes
     if key_size != size:
         raise ValueError(f"key: expected head size {size}, as query has, got shape {list(key.shape)}")
-    if value.shape[:3] != key.shape[:3]:
+    if value_sizes != [key_batch, kv_heads, num_keys]:
         expected = f"[{key_batch}, {kv_heads}, {num_keys}, Dv]"
         raise ValueError(f"value: expected shape {expected} to match key, got {list(value.shape)}")
     if key_batch != batch:
@@ -70,27 +69,23 @@ def broadcast_inputs(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool
 
 def check_tables(tables: Tables | PositionTables, query: Tensor, value: Tensor, autocast: bool) -> None:
     names, rows = (TABLE_NAMES, "L") if isinstance(tables, Tables) else (POSITION_NAMES, "T")
-    heads, size = query.shape[1], query.shape[3]
-    widths = ((size,), (size,), (value.shape[3],), (), (size,))
-    num_labels = None
-    for name, table, width in zip(names, tables, widths, strict=False):
+    (_, heads, _, size), device, num_labels = query.shape, query.device, None
+    for name, table, width in zip(names, tables, (size, size, value.shape[3], None, size), strict=False):
         if table is None:
             continue
-        _check_companion(name, table, query, autocast)
-        leading = table.dim() - len(width)
-        if (
-            leading not in (1, 2)
-            or table.shape[leading:] != width
-            or (leading == 2 and table.shape[0] != heads and table.shape[0] != 1)
-            or table.shape[leading - 1] == 0
-        ):
-            shared = ", ".join([rows, *map(str, width)])
+        check_floats(name, table)
+        if table.dtype != torch.float32 or table.device != device:
+            _check_companion(name, table, query, autocast)
+        sizes = list(table.shape)
+        has_width = width is None or (len(sizes) > 1 and sizes.pop() == width)
+        found = sizes.pop() if sizes else 0
+        if not has_width or found == 0 or (sizes and sizes != [heads] and sizes != [1]):
+            shared = rows if width is None else f"{rows}, {width}"
             expected = f"[{shared}] or [{heads}, {shared}] with {rows} > 0"
             raise ValueError(f"{name}: expected shape {expected}, got {list(table.shape)}")
-        if num_labels is not None and table.shape[leading - 1] != num_labels:
-            found = table.shape[leading - 1]
+        if num_labels is not None and found != num_labels:
             raise ValueError(f"{name}: expected {num_labels} labels, as the other tables have, got {found}")
-        num_labels = table.shape[leading - 1]
+        num_labels = found
 
 
 def check_positions(positions: RelativePositions, query: Tensor, value: Tensor, autocast: bool) -> None:
@@ -111,7 +106,7 @@ def check_label_fits(max_label: int, table_name: str, num_labels: int) -> None:
 
 
 def check_graph(shape: Sequence[int], device: torch.device, query: Tensor, key: Tensor) -> None:
-    batch, num_queries, num_keys = query.shape[0], query.shape[2], key.shape[2]
+    (batch, _, num_queries, _), num_keys = query.shape, key.shape[2]
     if (shape[0] != batch and shape[0] != 1) or shape[1] != num_queries or shape[2] != num_keys:
         expected = f"[{batch}, {num_queries}, {num_keys}] or [{num_queries}, {num_keys}]"
         raise ValueError(f"relations: expected shape {expected}, got {list(shape)}")

@@ -11,6 +11,7 @@ from g2g.ops import registration
 _BODIES = {
     torch.ops.g2g.relation_attention.default: registration._forward,
     torch.ops.g2g.relation_attention_backward.default: registration._backward,
+    torch.ops.g2g.edge_weights.default: registration._edge_weights,
 }
 _WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 

@@ -52,6 +52,18 @@ def test_vmap_gives_each_sample_its_own_output_and_gradient():
     torch.testing.assert_close(func.vmap(func.grad(loss, 1), (1, None))(queries, TABLE), expected)
 
 
+def test_vmap_over_a_position_table_gives_edge_weights_too():
+    problem = random_problem(queries=5, density=0.3, reach=2, return_edge_weights=True)
+    positions = problem.pop("positions")
+
+    def with_bias(bias):
+        return relation_attention(**problem, positions=positions._replace(bias=bias))
+
+    biases = torch.stack([positions.bias, -positions.bias])
+    expected = tuple(map(torch.stack, zip(*map(with_bias, biases), strict=True)))
+    torch.testing.assert_close(func.vmap(with_bias)(biases), expected)
+
+
 def with_dual_numbers():
     with forward_ad.dual_level():
         attend(QUERY, forward_ad.make_dual(TABLE, TABLE))

@@ -2,14 +2,22 @@
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from g2g.diagnostics.problems import random_problem
-from g2g.ops import RelationGraph, relation_attention
+from g2g.ops import RelationGraph, RelativePositions, relation_attention
+from tests.attention.counting import HostWork
 
 LABELS = torch.zeros(2, 6, 6, dtype=torch.long)
 TWO_LABELS = RelationGraph.from_edges(
     *torch.tensor([[0, 1, 1, 2], [0, 1, 1, 7]]).T, (2, 6, 6), multi_label=True
 )
+THREE, ROWS = torch.arange(3), torch.zeros(3, 16)
+
+
+def positions(*arguments, **tables):
+    return {"positions": RelativePositions(*arguments, **tables)}
+
 
 MISTAKES = [
     ({"dropout_p": None}, TypeError, "dropout_p: expected a number, got None"),
@@ -74,6 +82,25 @@ MISTAKES = [
     ({"segments": torch.zeros(2, 6)}, TypeError, "segments: expected an integer tensor"),
     ({"segments": torch.tensor([[0, 0, 2, 1, 3, 3]])}, ValueError, r"segments: .* got 1 after 2 at \[0, 3\]"),
     ({"backend": "gpu"}, ValueError, "backend: expected auto, .* got 'gpu'"),
+    ({"positions": THREE}, TypeError, "positions: expected RelativePositions, got a int64 tensor"),
+    (positions(THREE.float(), ROWS), TypeError, "positions.labels: expected an integer tensor"),
+    (positions(THREE[None], ROWS), ValueError, r"positions.labels: expected shape \[2R . 1\], got \[1, 3\]"),
+    (positions(THREE[:2], ROWS), ValueError, "positions.labels: expected an odd length 2R . 1, got 2"),
+    (positions(THREE + 1, ROWS), ValueError, "positions.labels: expected labels from 0 to 2, .* got 3"),
+    (positions(THREE - 1, ROWS), ValueError, "positions.labels: expected labels from 0 to 2, .* got -1"),
+    (positions(THREE << 32, ROWS), ValueError, "positions.labels: expected labels .* got 8589934592"),
+    (positions(THREE.to("meta"), ROWS), ValueError, "positions.labels: expected it on cpu"),
+    (positions(THREE, query=ROWS[:, :8]), ValueError, r"positions.query: expected shape \[T, 16\] or"),
+    (positions(THREE, bias=ROWS), ValueError, r"positions.bias: expected shape \[T\] or \[2, T\]"),
+    (positions(THREE, ROWS, value=ROWS[:2]), ValueError, "positions.value: expected 3 labels.* got 2"),
+    (positions(THREE, ROWS.double()), TypeError, "positions.key: expected torch.float32"),
+    ({"edges_only": True, "window": 2}, ValueError, "window: expected None with edges_only=True"),
+    ({"edges_only": True, "segments": LABELS[0, :2]}, ValueError, "segments: expected None with edges_only"),
+    ({"return_edge_weights": True, "relations": None}, ValueError, "return_edge_weights: expected relations"),
+    ({"return_edge_weights": True, "relations": LABELS[0]}, ValueError, "relations: .* each of the 2 items"),
+    ({"relations": LABELS.float().to_sparse()}, TypeError, "relations: expected integer labels, got float32"),
+    ({"rel_key": torch.zeros(16)}, ValueError, r"rel_key: expected shape .* got \[16\]"),
+    ({"rel_bias": torch.zeros(())}, ValueError, r"rel_bias: expected shape .* got \[\]"),
 ]
 
 
@@ -81,6 +108,22 @@ MISTAKES = [
 def test_mistakes_are_named(change, error, message):
     with pytest.raises(error, match=message):
         relation_attention(**(random_problem(queries=6) | change))
+
+
+def test_position_labels_are_read_once_and_again_after_a_change():
+    problem, work = random_problem(density=None, tables=(), reach=3, backend="torch"), HostWork()
+    for _ in range(3):
+        problem["positions"] = RelativePositions(*problem["positions"])
+        work.run(lambda: checkpointed_step(problem))
+    assert len(work.reads) == 1
+    problem["positions"].labels[0] = 11
+    with pytest.raises(ValueError, match=r"positions\.labels: .* got 11"):
+        relation_attention(**problem)
+
+
+def checkpointed_step(problem):
+    problem["query"].requires_grad_()
+    checkpoint(lambda: relation_attention(**problem), use_reentrant=False).sum().backward()
 
 
 def test_labels_changed_before_backward_are_noticed():

@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import random_problem
-from g2g.ops import RelationGraph, relation_attention
+from g2g.ops import RelationGraph, RelativePositions, relation_attention
 from tests.attention.targets import assert_same, in_layout
 
 
@@ -91,6 +91,33 @@ def test_a_compiled_call_still_checks_labels():
         torch.compile(relation_attention, fullgraph=True, backend="aot_eager")(**problem)
 
 
+def test_positions_made_in_compiled_code_need_no_break_at_any_length():
+    def layer(positions, **inputs):
+        computed = RelativePositions(positions.labels.flip(0), 2 * positions.key, bias=positions.bias)
+        return relation_attention(**inputs, positions=computed)
+
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    for length in (21, 43):
+        problem = random_problem(queries=length, reach=9, position_tables=("key", "bias"), tables=["key"])
+        with torch.compiler.set_stance("default" if length == 21 else "fail_on_recompile"):
+            assert_same(accuracy.run(compiled, problem), accuracy.run(layer, problem))
+    problem["positions"].labels[0] = 11
+    with pytest.raises(ValueError, match=r"positions\.labels: .* got 11"):
+        accuracy.run(compiled, problem)
+
+
+@pytest.mark.parametrize("as_graph", [False, True], ids=["labels", "graph"])
+def test_edges_only_and_edge_weights_compile(as_graph):
+    mask = torch.linspace(-1, 1, 20).requires_grad_()
+    problem = random_problem(
+        keys=20, tables=["key"], attn_mask=mask, edges_only=True, return_edge_weights=True
+    )
+    if as_graph:
+        problem["relations"] = RelationGraph.from_dense(problem["relations"])
+    compiled = torch.compile(relation_attention, fullgraph=True, backend="aot_eager")
+    assert_same(accuracy.run(compiled, problem), accuracy.run(relation_attention, problem))
+
+
 class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -109,6 +136,17 @@ def test_opcheck(target, layout):
     (forward, forward_args), (backward, backward_args) = recorder.calls
     torch.library.opcheck(forward, forward_args)
     torch.library.opcheck(backward, tuple(x.detach() if torch.is_tensor(x) else x for x in backward_args))
+
+
+def test_opcheck_with_positions_a_learned_mask_and_edge_weights():
+    options = {"reach": 3, "attn_mask": torch.zeros(9, 9, requires_grad=True), "return_edge_weights": True}
+    with Recorder() as recorder:
+        accuracy.run(relation_attention, random_problem(batch=1, queries=9, tables=["key"], **options))
+    (forward, forward_args), *others = recorder.calls
+    assert len(others) == 2
+    torch.library.opcheck(forward, forward_args)
+    for op, args in others:
+        torch.library.opcheck(op, tuple(x.detach() if torch.is_tensor(x) else x for x in args))
 
 
 def test_the_output_is_stored_as_the_query_is(target):

@@ -1,6 +1,7 @@
-"""A sparse tensor where a dense one is due is named in one line."""
+"""`relations` may be sparse. A sparse tensor where a dense one is due is named in one line."""
 
 import pytest
+import scipy.sparse
 import torch
 
 from g2g.diagnostics.problems import random_problem
@@ -14,7 +15,17 @@ ARGUMENTS = random_problem(queries=6) | {
 }
 
 
-@pytest.mark.parametrize("name", ["query", "key", "value", "relations", "rel_key", "attn_mask", "segments"])
+@pytest.mark.parametrize(
+    "make", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr, lambda x: scipy.sparse.csr_array(x.numpy())]
+)
+def test_sparse_relations_are_their_dense_labels(make):
+    problem = random_problem(keys=20)
+    labels = problem.pop("relations")[0]
+    out = relation_attention(**problem, relations=make(labels))
+    assert torch.equal(out, relation_attention(**problem, relations=labels))
+
+
+@pytest.mark.parametrize("name", ["query", "key", "value", "rel_key", "attn_mask", "segments"])
 def test_an_argument_of_attention(name):
     with pytest.raises(TypeError, match=f"^{name}: expected a dense tensor, got a sparse_coo one$"):
         relation_attention(**ARGUMENTS | {name: ARGUMENTS[name].to_sparse()})
