@@ -62,7 +62,8 @@ def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gr
     problem, _owners = _problem(call, _widened(out), stats)
     grads.zero_tables()
     wide_grad_out, wide_grads = _widened(grad_out), [_widened_buffer(grad) for grad in grads[:3]]
-    gradients = native.load("_cpu").Gradients(_views([wide_grad_out, *wide_grads, *grads.tables]))
+    tensors = [wide_grad_out, *wide_grads, *grads.tables, *grads.positions, grads.mask]
+    gradients = native.load("_cpu").Gradients(_views(tensors))
     kernel().backward(problem, gradients, torch.get_num_threads())
     for grad, wide_grad in zip(grads[:3], wide_grads, strict=True):
         if wide_grad is not grad:
@@ -76,10 +77,12 @@ def _problem(call: Call, out: Tensor, stats: Tensor) -> tuple[Any, list[Tensor |
     graph = call.graph
     labels = (None,) * 4 if graph is None else (graph.row_start, graph.col, graph.label, graph.matrix)
     inputs = map(_widened, (call.query, call.key, call.value))
-    tensors = [*inputs, out, stats, *call.tables, *labels, *masks, call.near_ranges(), call.seed]
+    tables = (*call.tables, *call.positions, call.position_labels)
+    tensors = [*inputs, out, stats, *tables, *labels, *masks, call.near_ranges(), call.seed]
     problem = native.load("_cpu").Problem(
         _views(tensors),
         1 if graph is None else graph.max_label + 1,
+        call.edges_only,
         call.is_causal,
         call.scale,
         dropout.threshold(call.dropout_p),

@@ -67,6 +67,34 @@ def test_any_number_of_threads_is_right_and_repeats_its_bits(threads, dtype, lay
         assert_same(CPU.run(problem), first, exact=True)
 
 
+@pytest.mark.parametrize("threads", [3, 17])
+@pytest.mark.parametrize(
+    "mask_shape", [(2, 4, 260), (1, 4, 260), (2, 1, 260), (1, 1, 260), (1, 4, 1)], ids=str
+)
+def test_threads_share_the_gradients_of_a_mask_and_of_positions(
+    threads, mask_shape, set_threads, monkeypatch
+):
+    set_threads(1)
+    monkeypatch.setattr(
+        torch, "get_num_threads", lambda: threads
+    )  # for the kernel, and not for the reference
+    mask = torch.randn(*mask_shape, 20, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    problem = random_problem(heads=4, kv_heads=2, queries=260, keys=20, size=8, reach=9, attn_mask=mask)
+    CPU.check(problem)
+    assert_same(CPU.run(problem), CPU.run(problem), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("order", ["rising", "falling"])
+def test_position_labels_in_order_use_the_tables_in_place(order, dtype):
+    """Several offsets share a label, as in DeBERTa, and the first and last rows are not used."""
+    sizes = {"batch": 1, "queries": 110, "reach": 100, "position_labels": 70}
+    problem = random_problem(**sizes, positions_per_head=["key", "bias"], dtype=dtype)
+    labels = 1 + torch.arange(201) // 3
+    problem["positions"].labels.copy_(labels if order == "rising" else labels.flip(0))
+    CPU.check(problem)
+
+
 def test_the_output_does_not_depend_on_the_number_of_threads(set_threads):
     problem, outputs = random_problem(queries=600), []
     for threads in (1, 2, 5):
@@ -159,8 +187,6 @@ def test_a_traced_call_refuses_tensors_that_are_too_small(name, dim):
 def test_it_refuses_what_it_cannot_run():
     with pytest.raises(RuntimeError, match=r'backend="cpu" cannot run this call: .* not float64'):
         CPU.attend(**random_problem(dtype=torch.float64))
-    with pytest.raises(RuntimeError, match="no mask_gradient"):
-        CPU.attend(**random_problem(attn_mask=torch.zeros(37, 37, requires_grad=True)))
 
 
 def test_without_the_library_auto_warns_once_and_is_right(without_library):

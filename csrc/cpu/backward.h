@@ -1,7 +1,7 @@
 // Backward: each patch's weights are computed again, and all gradients come from that one pass.
 #pragma once
 
-#include "common/parallel.h"
+#include "cpu/mask_gradient.h"
 #include "cpu/row_state.h"
 #include "cpu/scorer.h"
 
@@ -10,13 +10,13 @@ namespace g2g::G2G_ISA {
 template <bool Paired, class Labels>
 class BackwardPass : Scorer<Paired, Labels> {
   using Base = Scorer<Paired, Labels>;
-  using Base::p, Base::capacity, Base::span, Base::visibility, Base::labels, Base::queries, Base::keys,
-      Base::values, Base::scores;
+  using Base::p, Base::capacity, Base::span, Base::visibility, Base::positions, Base::labels, Base::queries,
+      Base::keys, Base::values, Base::scores;
 
   const Gradients& g_;
   BackwardRows rows_;
   SpanVectors<Paired> grad_outs_;
-  Buffer grad_queries_, grad_scores_, spare_;
+  Buffer grad_queries_, grad_scores_, grad_mask_rows_, spare_;
   Operand<Paired> paired_queries_, paired_grad_outs_, keys_by_row_, values_by_column_, paired_cells_;
 
   void read_rows() {
@@ -39,6 +39,7 @@ class BackwardPass : Scorer<Paired, Labels> {
       const float* out = float_row(p.out, span.item, span.head, span.first + i, spare_[0]);
       rows_.mean_grad_weight[i] = dot(grad_outs_.rows[i], out, size);
     }
+    if (p.edges_only) return;
     grad_outs_.make_columns(span);
     paired_grad_outs_.pair_rows(grad_outs_.rows, span.count, size);
     paired_queries_.pair_rows(queries.rows, span.count, p.key_size());
@@ -80,8 +81,11 @@ class BackwardPass : Scorer<Paired, Labels> {
                              grad_outs_.paired_columns(patch.block), count, width, p.value_size(),
                              into(grad_scores_).fetching(this->lookahead));
     labels.adjust_grad_weights(patch, grad_scores_);
+    if (positions) positions->adjust_grad_weights(patch, grad_scores_);
     p.seed ? softmax_backward<true>(patch) : softmax_backward<false>(patch);
     labels.collect_gradients(patch, scores, grad_scores_);
+    if (positions) positions->collect_gradients(patch, scores, grad_scores_);
+    if (grads.mask) add_mask_gradient(patch, span.first, grad_scores_, grad_mask_rows_, grads.mask);
     multiply<Paired, kPlain>(paired_cells_.pair_columns(scores, count, width),
                              paired_grad_outs_.from_depth(row), count, p.value_size(), width,
                              onto(grads.value.from_row(patch.keys.start)).fetching(this->lookahead));
@@ -112,6 +116,7 @@ class BackwardPass : Scorer<Paired, Labels> {
         grad_outs_(capacity, p.value_size()),
         grad_queries_(capacity.span, p.key_size()),
         grad_scores_(capacity.tile, kBlock),
+        grad_mask_rows_(g.mask ? kBlock : 0, capacity.tile),
         spare_(1, p.value_size()),
         paired_queries_(capacity.span, p.key_size()),
         paired_grad_outs_(capacity.span, p.value_size()),
@@ -121,12 +126,18 @@ class BackwardPass : Scorer<Paired, Labels> {
 
   // Writes the span's query gradients, and adds to the others.
   void run(const Origin& origin, const Origin& next, Matrix grad_keys, Matrix grad_values,
-           const Tables& grad_tables) {
-    const SpanGradients grads{grad_queries_, grad_keys, grad_values, grad_tables.of_head(origin.head)};
+           const Tables& grad_tables, Matrix grad_mask) {
+    const SpanGradients grads{grad_queries_,
+                              grad_keys,
+                              grad_values,
+                              grad_tables.relations.of_head(origin.head),
+                              grad_tables.positions.of_head(origin.head),
+                              grad_mask};
     this->begin_span(origin);
     read_rows();
     clear(grad_queries_, span.count, p.key_size());
     labels.begin_backward(rows_, grad_outs_);
+    if (positions) positions->begin_backward(rows_, grad_outs_);
     visibility.sweep(
         [&](Range tile) {
           this->begin_tile(tile);
@@ -135,89 +146,19 @@ class BackwardPass : Scorer<Paired, Labels> {
           values_by_column_.pair_columns(values, tile.size(), p.value_size());
         },
         [&](const Patch& patch) { differentiate(patch, grads); },
-        [&](Range tile) { labels.finish_tile(tile, keys, grads); });
+        [&](Range tile) {
+          labels.finish_tile(tile, keys, grads);
+          if (positions) positions->finish_tile(tile, keys, grads);
+        });
     labels.finish_backward(rows_, queries.rows, grad_outs_.rows, grads);
+    if (positions) positions->finish_backward(rows_, grad_outs_.rows, grads);
+    for (Index i = 0; grads.mask && i < span.count; ++i)
+      if (const Index j = rows_.dominant_key[i]; j >= 0)
+        grads.mask[span.first + i][j] += rows_.dominant_correction(i);
     for (Index i = 0; i < span.count; ++i)
       write_row(grad_queries_[i], p.key_size(), g_.query.dtype,
                 g_.query.at(span.item, span.head, span.first + i));
   }
 };
-
-// One worker's float32 sums for the keys or the values of one head: the output itself where that serves.
-class HeadSums {
-  const View& output_;
-  Buffer own_;
-
- public:
-  HeadSums(const View& output, bool may_use_output)
-      : output_(output), own_(may_use_output && is_matrix(output) ? 0 : output.size[2], output.size[3]) {}
-
-  Matrix of(Index item, Index head) const { return own_ ? Matrix(own_) : as_matrix(output_, item, head); }
-
-  Matrix zeroed(Index item, Index head) const {
-    clear(of(item, head), output_.size[2], output_.size[3]);
-    return of(item, head);
-  }
-
-  void add(const HeadSums& other, Index item, Index head, Range keys) const {
-    const Matrix sums = of(item, head);
-    for (Index j = keys.start; j < keys.stop; ++j) add_scaled(sums[j], 1, other.own_[j], output_.size[3]);
-  }
-
-  void write(Index item, Index head, Range keys) const {
-    for (Index j = keys.start; own_ && j < keys.stop; ++j)
-      write_row(own_[j], output_.size[3], output_.dtype, output_.at(item, head, j));
-  }
-};
-
-// A worker owns all sums that it adds to, takes a fixed share of the work, and the workers' sums are added in
-// a fixed order: no atomics, and the same bits on every run with the same number of threads.
-template <bool Paired, class Labels>
-void run_backward(const Problem& p, const Gradients& g, int threads) {
-  struct Sums {
-    HeadSums key, value;
-    Tables tables;
-  };
-  const Tables tables(p, Tables::kValues);
-  const Index per_job = p.heads() / p.kv_heads() * Origin::per_head(p);  // the spans of one key head
-  const Index kv_heads = p.batch() * p.kv_heads();
-  // With fewer key heads than threads, several workers share each one's spans.
-  const Index parts = std::clamp<Index>(threads / kv_heads, 1, per_job);
-  const int workers = std::min<Index>(threads, kv_heads * parts);
-  const auto sums = std::make_unique<std::unique_ptr<Sums>[]>(workers);
-
-  run_workers(workers, [&](int worker) {
-    [[maybe_unused]] const FlushSubnormals flush;
-    const Index part = worker % parts;
-    sums[worker].reset(new Sums{{g.key, part == 0}, {g.value, part == 0}, {p, Tables::kZeros}});
-    const Sums& own = *sums[worker];
-    const auto pass = std::make_unique<BackwardPass<Paired, Labels>>(p, tables, g);
-    // Neighbouring heads may share cache lines and pages, so a worker takes a run of them.
-    const Index teams = workers / parts, team = worker / parts;
-    for (Index job = kv_heads * team / teams; job < kv_heads * (team + 1) / teams; ++job) {
-      const Index item = job / p.kv_heads(), kv_head = job % p.kv_heads();
-      const Matrix grad_keys = own.key.zeroed(item, kv_head), grad_values = own.value.zeroed(item, kv_head);
-      for (Index s = job * per_job + part; s < (job + 1) * per_job; s += parts)
-        pass->run(Origin::of(p, s), Origin::of(p, std::min(s + parts, Origin::total(p) - 1)), grad_keys,
-                  grad_values, own.tables);
-      if (parts == 1)
-        own.key.write(item, kv_head, {0, p.keys()}), own.value.write(item, kv_head, {0, p.keys()});
-    }
-  });
-
-  if (parts > 1)
-    run_workers(workers, [&](int worker) {
-      const Index job = worker / parts, part = worker % parts, item = job / p.kv_heads(),
-                  kv_head = job % p.kv_heads();
-      const Range keys{p.keys() * part / parts, p.keys() * (part + 1) / parts};
-      for (const auto side : {&Sums::key, &Sums::value}) {
-        const HeadSums& total = *sums[job * parts].*side;
-        for (Index other = 1; other < parts; ++other)
-          total.add(*sums[job * parts + other].*side, item, kv_head, keys);
-        total.write(item, kv_head, keys);
-      }
-    });
-  for (int worker = 0; worker < workers; ++worker) sums[worker]->tables.add_to(g.tables);
-}
 
 }  // namespace g2g::G2G_ISA

@@ -6,6 +6,7 @@
 // subtracted from the row's edges rather than added to all of its other cells.
 #pragma once
 
+#include "cpu/positions.h"
 #include "cpu/row_state.h"
 #include "cpu/visibility.h"
 
@@ -17,6 +18,7 @@ class EdgeList {
   const Problem& p_;
   const Span& span_;
   const Visibility& visibility_;
+  Positions* const positions_;  // may be absent
   const Index key_size_, value_size_;
   const std::int32_t *const col_, *const label_;
   std::int32_t no_edges_[kSpan + 1] = {};
@@ -81,6 +83,7 @@ class EdgeList {
           if (rel_key) with_table += load(q + d) * (load(rel_key + d) - load(plain_key + d));
         }
         score += p_.scale * sum_lanes(with_key + with_table) + (t.bias ? *t.bias[label] : 0.f);
+        if (positions_) score += positions_->edge_score(i, j, q, k);
       }
       edge_weights()[slot(edge)] = score;
       best = std::max(best, score);
@@ -120,7 +123,7 @@ class EdgeList {
   }
 
   // Adds an edge's value gradients, and returns its weight's gradient before dropout.
-  G2G_INLINE float differentiate_value(Index edge, float kept_weight, const float* grad_out,
+  G2G_INLINE float differentiate_value(Index i, Index edge, float kept_weight, const float* grad_out,
                                        const SpanGradients& grads) const {
     const float *v = value_row(col_[edge]), *rel_value = row_of(span_.tables.value, label_[edge]);
     float *grad_v = grads.value[col_[edge]], *grad_rel_value = grads.tables.value[label_[edge]];
@@ -132,7 +135,9 @@ class EdgeList {
       add_to(grad_v + d, kept_weight * g);
       if (rel_value) add_to(grad_rel_value + d, kept_weight * g);
     }
-    return sum_lanes(grad_weight);
+    const float of_position =
+        positions_ ? positions_->differentiate_edge_value(i, col_[edge], kept_weight, grad_out, grads) : 0;
+    return sum_lanes(grad_weight) + of_position;
   }
 
   // Turns the edges' scores into exp(score - top).
@@ -148,10 +153,12 @@ class EdgeList {
   }
 
  public:
-  EdgeList(const Problem& p, const Span& span, const Visibility& visibility, bool /* for_backward */)
+  EdgeList(const Problem& p, const Span& span, const Visibility& visibility, Positions* positions,
+           bool /* for_backward */)
       : p_(p),
         span_(span),
         visibility_(visibility),
+        positions_(positions),
         key_size_(p.key_size()),
         value_size_(p.value_size()),
         col_(p.edge_col.at<std::int32_t>(0, 0, 0)),
@@ -181,7 +188,7 @@ class EdgeList {
       next_hole_[i] = row_start_[i];
       score_row(i, q);
     }
-    queries.make_columns(span_);
+    if (!p_.edges_only) queries.make_columns(span_);
   }
 
   void begin_tile(Range, Matrix) {}
@@ -219,6 +226,7 @@ class EdgeList {
         const float *v = value_row(col_[edge]), *rel_value = row_of(table, label_[edge]);
         for (Index d = 0; d < size; d += kLanes)
           add_to(sum + d, weight * (rel_value ? load(v + d) + load(rel_value + d) : load(v + d)));
+        if (positions_) positions_->add_edge_value(i, col_[edge], weight, sum);
       }
     }
   }
@@ -237,8 +245,7 @@ class EdgeList {
   void finish_tile(Range, Matrix, const SpanGradients&) {}
 
   // Turns grads.query from the folded queries' gradient into the queries', and adds the edges' gradients.
-  void finish_backward(const BackwardRows& rows, Matrix folded, Matrix grad_outs,
-                       const SpanGradients& grads) {
+  void finish_backward(BackwardRows& rows, Matrix folded, Matrix grad_outs, const SpanGradients& grads) {
     exponentiate(rows.top);
     const HeadTables& t = span_.tables;
     const Index size = key_size_;
@@ -246,6 +253,7 @@ class EdgeList {
     for (Index i = 0; i < span_.count; ++i) {
       prefetch_query(i + kAhead);
       if (rows.inverse[i] == 0) continue;
+      const bool has_plain_cells = rows.grad_score[i] != 0 || rows.kept[i] != 0;
       float excess = rows.grad_score[i];
       for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
         const Index upcoming = upcoming_col(edge);
@@ -255,9 +263,11 @@ class EdgeList {
         if (weight == 0) continue;
         const float kept_weight = kept(weight, i, col_[edge]) * p_.keep_scale;
         excess += grad_scores[slot(edge)] =
-            kept_weight * differentiate_value(edge, kept_weight, grad_outs[i], grads) -
+            kept_weight * differentiate_value(i, edge, kept_weight, grad_outs[i], grads) -
             weight * rows.mean_grad_weight[i];
       }
+
+      rows.grad_score[i] = excess;
 
       const float* q = query_row(i);
       float *edges_grad_q = nullptr, edges_grad_score = 0;
@@ -270,17 +280,20 @@ class EdgeList {
         float* grad_k = grads.key[j];
         for (Index d = 0; d < size; d += kLanes)
           add_to(grad_k + d, step * fold(load(q + d), gate, rel_query, d));
-        unfold(label, q, grad_score, key_row(j), grad_score, grads.tables, edges_grad_q, spare_[3]);
+        const float* k = key_row(j);
+        unfold(label, q, grad_score, k, grad_score, grads.tables, edges_grad_q, spare_[3]);
+        if (positions_) positions_->differentiate_edge_score(i, j, q, k, grad_score, spare_[3], grads);
+        if (grads.mask) grads.mask[span_.first + i][j] += grad_score;
         edges_grad_q = spare_[3], edges_grad_score += grad_score;
       }
 
       if (const Index j = rows.dominant_key[i]; j >= 0) {
-        const float correction = -excess * rows.inverse[i];  // The top cell's weight is `inverse`.
+        const float correction = rows.dominant_correction(i);
         add_scaled(grads.query[i], correction, key_row(j), size);
         add_scaled(grads.key[j], correction, folded[i], size);
       }
       // The plain cells' score gradients are what the edges' leave of 0, and exactly 0 if there are none.
-      const float plain_grad_score = rows.grad_score[i] == 0 ? 0 : -edges_grad_score;
+      const float plain_grad_score = has_plain_cells ? -edges_grad_score : 0;
       unfold(0, q, 1, grads.query[i], plain_grad_score, grads.tables, edges_grad_q, grads.query[i]);
       if (t.value) add_scaled(grads.tables.value[0], rows.kept[i], grad_outs[i], value_size_);
     }

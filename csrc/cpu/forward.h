@@ -1,9 +1,6 @@
 // Forward: online softmax over a span's patches.
 #pragma once
 
-#include <atomic>
-
-#include "common/parallel.h"
 #include "cpu/row_state.h"
 #include "cpu/scorer.h"
 
@@ -12,7 +9,8 @@ namespace g2g::G2G_ISA {
 template <bool Paired, class Labels>
 class ForwardPass : Scorer<Paired, Labels> {
   using Base = Scorer<Paired, Labels>;
-  using Base::p, Base::capacity, Base::span, Base::visibility, Base::labels, Base::values, Base::scores;
+  using Base::p, Base::capacity, Base::span, Base::visibility, Base::positions, Base::labels, Base::values,
+      Base::scores;
 
   ForwardRows rows_;
   alignas(64) float rescale_[kBlock];  // what the patch's new top scores do to the earlier weights
@@ -59,6 +57,7 @@ class ForwardPass : Scorer<Paired, Labels> {
     multiply<Paired, kTransposed>(paired_weights_.pair_rows(scores, keys, width),
                                   paired_values_.from_depth(patch.in_tile), width, p.value_size(), keys,
                                   onto(sums_.from_row(patch.rows.start), rescale_).fetching(this->lookahead));
+    if (positions) positions->add_values(patch, scores, sums_);
   }
 
   void write_rows() {
@@ -98,25 +97,5 @@ class ForwardPass : Scorer<Paired, Labels> {
     write_rows();
   }
 };
-
-// Spans are independent, so workers take them as they come and the result does not depend on who took which.
-template <bool Paired, class Labels>
-void run_forward(const Problem& p, int threads) {
-  const Tables tables(p, Tables::kValues);
-  const Index spans = Origin::total(p);
-  const int workers = std::min<Index>(threads, spans);
-  const Index helping = ceil_div(spans, 32 * workers);
-  std::atomic<Index> next = workers * helping;
-  run_workers(workers, [&](int worker) {
-    [[maybe_unused]] const FlushSubnormals flush;
-    const auto pass = std::make_unique<ForwardPass<Paired, Labels>>(p, tables);
-    for (Index start = worker * helping, following; start < spans; start = following) {
-      const Index stop = std::min(spans, start + helping);
-      for (Index s = start; s + 1 < stop; ++s) pass->run(Origin::of(p, s), Origin::of(p, s + 1));
-      following = next.fetch_add(helping);
-      pass->run(Origin::of(p, stop - 1), Origin::of(p, std::min(following, spans - 1)));
-    }
-  });
-}
 
 }  // namespace g2g::G2G_ISA

@@ -51,7 +51,7 @@ template <bool Paired, Orientation A, int Rows, int Vectors>
         }
       }
     }
-    const auto finish = [&](auto merge) __attribute__((always_inline)) {
+    const auto finish = [&](auto merge) G2G_INLINE_LAMBDA {
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r)
 #pragma GCC unroll 4

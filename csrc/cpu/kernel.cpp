@@ -1,8 +1,7 @@
 // Compiled once per instruction set: picks the passes' template arguments for a call.
-#include "cpu/backward.h"
 #include "cpu/edge_list.h"
-#include "cpu/forward.h"
 #include "cpu/label_tiles.h"
+#include "cpu/schedule.h"
 
 namespace g2g::G2G_ISA {
 namespace {

@@ -4,6 +4,7 @@
 // than D operations. In the other direction, weights and gradients are summed per label and then multiplied.
 #pragma once
 
+#include "cpu/positions.h"
 #include "cpu/row_state.h"
 #include "cpu/visibility.h"
 
@@ -59,26 +60,13 @@ class LabelTiles {
     for_each_cell(patch, [=](Index j, Index i, Index label) { by_label[label][i] += cells[j][i]; });
   }
 
-  // Takes each label's share of its row's excess (see BackwardRows) off its summed score gradients.
-  void correct_label_sums(Index block) {
-    const Matrix weights = of_block(weight_sums_, block), grad_scores = of_block(grad_query_scores_, block);
-    const Range rows = span_.rows_of(block);
-    for (Index i = 0; i < rows.size(); i += kLanes) {
-      Floats total{}, excess{};
-      for (Index label = 0; label < labels_; ++label)
-        total += load(weights[label] + i), excess += load(grad_scores[label] + i);
-      const Floats per_weight = total == 0 ? Floats{} : excess / total;
-      for (Index label = 0; label < labels_; ++label)
-        add_to(grad_scores[label] + i, -per_weight * load(weights[label] + i));
-    }
-  }
-
-  // The same for the terms that multiply a dominant cell's key.
+  // Takes their share of the row's excess (see BackwardRows) off the terms that multiply a dominant cell's
+  // key.
   void correct_dominant_cells(const BackwardRows& state, Matrix scaled_queries, const SpanGradients& grads) {
     for (Index i = 0; i < span_.count; ++i) {
       const Index j = state.dominant_key[i];
       if (j < 0) continue;
-      const float correction = -state.grad_score[i] * state.inverse[i];
+      const float correction = state.dominant_correction(i);
       const float* k = float_row(p_.key, span_.item, span_.kv_head, j, spare_[0]);
       add_scaled(grads.query[i], correction, k, key_size_);
       add_scaled(grads.key[j], correction, scaled_queries[i], key_size_);
@@ -92,7 +80,7 @@ class LabelTiles {
   }
 
  public:
-  LabelTiles(const Problem& p, const Span& span, const Visibility& visibility, bool for_backward)
+  LabelTiles(const Problem& p, const Span& span, const Visibility& visibility, Positions*, bool for_backward)
       : p_(p),
         span_(span),
         visibility_(visibility),
@@ -122,11 +110,7 @@ class LabelTiles {
   template <class Queries>
   void begin_span(Queries& queries) {
     const HeadTables& t = span_.tables;
-    for (Index i = 0; i < span_.count; ++i) {
-      float* scaled = queries.rows[i];
-      const float* q = float_row(p_.query, span_.item, span_.head, span_.first + i, scaled);
-      for (Index d = 0; d < key_size_; d += kLanes) store(scaled + d, p_.scale * load(q + d));
-    }
+    queries.read(p_.query, span_, p_.scale);
     queries.make_columns(span_);
     for (Index block = 0; has_query_side_ && block < span_.blocks(); ++block) {
       const Matrix scores = of_block(query_scores_, block);
@@ -224,18 +208,15 @@ class LabelTiles {
     for (Index block = 0; block < span_.blocks(); ++block) {
       const Range rows = span_.rows_of(block);
       const Matrix grad_scores = of_block(grad_query_scores_, block);
-      if (has_query_side_) correct_label_sums(block);
+      if (has_query_side_) remove_excess(grad_scores, of_block(weight_sums_, block), labels_, rows.size());
       if (t.key) {
         multiply<false, kTransposed>(grad_scores, t.key, rows.size(), key_size_, labels_,
                                      onto(grads.query.from_row(rows.start)));
         multiply<false, kPlain>(grad_scores, scaled_queries.from_row(rows.start), labels_, key_size_,
                                 rows.size(), onto(grads.tables.key));
       }
-      for (Index label = 0; t.bias && label < labels_; ++label) {
-        Floats sum{};
-        for (Index i = 0; i < rows.size(); i += kLanes) sum += load(grad_scores[label] + i);
-        *grads.tables.bias[label] += sum_lanes(sum);
-      }
+      for (Index label = 0; t.bias && label < labels_; ++label)
+        *grads.tables.bias[label] += sum_row(grad_scores[label], rows.size());
       if (t.value)
         multiply<false, kPlain>(of_block(weight_sums_, block), grad_outs.from_row(rows.start), labels_,
                                 value_size_, rows.size(), onto(grads.tables.value));

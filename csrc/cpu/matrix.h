@@ -17,6 +17,7 @@ struct Matrix {
   explicit operator bool() const { return data != nullptr; }
   float* operator[](Index row) const { return data + row * stride; }
   Matrix from_row(Index row) const { return {data + row * stride, stride}; }
+  Matrix from_column(Index column) const { return {data + column, stride}; }
 };
 
 // A matrix that owns its uninitialised memory.
@@ -47,6 +48,30 @@ inline void clear(Matrix matrix, Index rows, Index cols) {
 
 G2G_INLINE void add_scaled(float* to, float factor, const float* row, Index cols) {
   for (Index c = 0; c < cols; c += kLanes) add_to(to + c, factor * load(row + c));
+}
+
+// For a row of a tensor, which has no padding to write to.
+G2G_INLINE void add_unpadded(float* to, const float* row, Index cols) {
+  Index c = 0;
+  for (; c + kLanes <= cols; c += kLanes) add_to(to + c, load(row + c));
+  for (; c < cols; ++c) to[c] += row[c];
+}
+
+inline void add_rows(float* to, Matrix matrix, Index rows, Index cols) {
+  for (Index c = 0; c < cols; c += kLanes) {
+    Floats sums[4] = {};
+    Index r = 0;
+    for (; r + 4 <= rows; r += 4)
+      for (int chain = 0; chain < 4; ++chain) sums[chain] += load(matrix[r + chain] + c);
+    for (; r < rows; ++r) sums[0] += load(matrix[r] + c);
+    add_to(to + c, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+  }
+}
+
+G2G_INLINE float sum_row(const float* row, Index cols) {
+  Floats sum{};
+  for (Index c = 0; c < cols; c += kLanes) sum += load(row + c);
+  return sum_lanes(sum);
 }
 
 G2G_INLINE float dot(const float* a, const float* b, Index cols) {
@@ -82,7 +107,7 @@ G2G_INLINE void read_row(const char* from, DType dtype, Index cols, float* to) {
 
 G2G_INLINE void write_row(const float* from, Index cols, DType dtype, char* to, float factor = 1) {
   const Index whole = cols / kLanes * kLanes;
-  const auto write = [&]<Index Bytes>(auto convert) __attribute__((always_inline)) {
+  const auto write = [&]<Index Bytes>(auto convert) G2G_INLINE_LAMBDA {
     for (Index c = 0; c < whole; c += kLanes) store(to + Bytes * c, convert(factor * load(from + c)));
     if (whole == cols) return;
     const auto tail = convert(factor * load(from + whole));

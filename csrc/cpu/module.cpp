@@ -82,14 +82,16 @@ void check_shapes(const Problem& p) {
   require(has_shape(p.value, dtype, {batch, p.kv_heads(), keys, p.value_size()}), "value");
   constexpr const char* kNames[kTerms] = {"rel_key", "rel_query", "rel_value", "rel_bias", "rel_gate"};
   for (int term = 0; term < kTerms; ++term) {
-    const View& table = p.tables[term];
     const Index width = term == kBias ? 1 : term == kValue ? p.value_size() : p.key_size();
-    require(!table || (table.size[3] == width && broadcasts(table, {1, heads, table.size[2], width})),
-            kNames[term]);
+    const auto fits = [&](const View& table) {
+      return !table || (table.size[3] == width && broadcasts(table, {1, heads, table.size[2], width}));
+    };
+    require(fits(p.tables[term]), kNames[term]);
+    require(fits(p.position_tables[term]), "positions");
   }
   const View& labels = p.label_matrix;
   require(!labels || (broadcasts(labels, {1, batch, queries, keys}) &&
-                      (labels.dtype == DType::uint8 || labels.dtype == DType::int32)),
+                      (labels.dtype == DType::uint8 || labels.dtype == DType::int32) && !p.edges_only),
           "relations");
   for (const View* mask : {&p.key_mask, &p.pair_mask})
     require(!*mask || (broadcasts(*mask, {batch, heads, queries, keys}) &&
@@ -117,27 +119,44 @@ void check_edge_list(const Problem& p) {
   if (!sound) throw std::invalid_argument("relations: the graph's edge list is damaged");
 }
 
-Problem to_problem(const std::array<py::handle, 18>& tensors, Index num_labels, bool is_causal, float scale,
-                   std::uint32_t drop_threshold, float keep_scale) {
+Runs to_runs(const View& labels, const Problem& p) {
+  const Index count = labels.size[3];
+  if (labels.dtype != DType::int32 || count % 2 == 0 || (count > 1 && labels.stride[3] != 4))
+    throw std::invalid_argument("positions: expected 2R + 1 contiguous int32 labels");
+  Runs runs(labels.at<const std::int32_t>(0, 0, 0), count / 2, p.queries(), p.keys());
+  const auto [lowest, highest] = std::minmax_element(runs.labels(), runs.labels() + runs.count());
+  for (const View& table : p.position_tables)
+    if (table && (*lowest < 0 || *highest >= table.size[2]))
+      throw std::invalid_argument("positions: a label has no row in the tables");
+  return runs;
+}
+
+Problem to_problem(const std::array<py::handle, 23>& tensors, Index num_labels, bool edges_only,
+                   bool is_causal, float scale, std::uint32_t drop_threshold, float keep_scale) {
   Problem p;
   const py::handle* next = tensors.data();
   for (View* view : {&p.query, &p.key, &p.value, &p.out, &p.stats}) *view = to_view(*next++);
   for (View& table : p.tables) table = to_view(*next++);
+  for (int term = 0; term < kGate; ++term) p.position_tables[term] = to_view(*next++);
+  if (const View labels = to_view(*next++)) p.runs = to_runs(labels, p);
   for (View* view : {&p.row_start, &p.edge_col, &p.edge_label, &p.label_matrix, &p.key_mask, &p.pair_mask,
                      &p.near, &p.seed})
     *view = to_view(*next++);
-  p.num_labels = num_labels, p.is_causal = is_causal, p.scale = scale;
+  p.num_labels = num_labels, p.edges_only = edges_only, p.is_causal = is_causal, p.scale = scale;
   p.drop_threshold = drop_threshold, p.keep_scale = keep_scale;
   check_shapes(p);
   check_edge_list(p);
   return p;
 }
 
-Gradients to_gradients(const std::array<py::handle, 9>& tensors) {
+Gradients to_gradients(const std::array<py::handle, 14>& tensors) {
   Gradients g;
   const py::handle* next = tensors.data();
   for (View* view : {&g.out, &g.query, &g.key, &g.value}) *view = to_view(*next++);
   for (View& table : g.tables) table = to_view(*next++);
+  for (int term = 0; term < kGate; ++term) g.position_tables[term] = to_view(*next++);
+  // A mask that is the same for all of a query's keys changes nothing: its gradient stays 0.
+  if (const View mask = to_view(*next++); mask.size[3] > 1) g.mask = mask;
   return g;
 }
 

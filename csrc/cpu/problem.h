@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "cpu/runs.h"
+
 namespace g2g {
 
 using Index = std::int64_t;
@@ -33,9 +35,12 @@ struct Problem {
   View row_start, edge_col, edge_label;  // the graph as an edge list,
   View label_matrix;                     // or as [1 or B, Nq, Nk]
   Index num_labels;                      // the graph's largest label + 1
+  View position_tables[kTerms];          // float32 [1 or H, T, width]; never a gate
+  Runs runs;                             // of the positions' labels; none without positions
   View key_mask;                         // [B, H, 1, Nk]; the keys that it hides are never read
   View pair_mask;                        // [B, H, Nq, Nk]
   View near;                             // int32 [2, 1 or B, N]: the range of keys near each query
+  bool edges_only;                       // no key is near
   bool is_causal;
   float scale;
   View seed;  // int64 [2]; absent without dropout
@@ -45,6 +50,7 @@ struct Problem {
   Index batch() const { return query.size[0]; }
   Index heads() const { return query.size[1]; }
   Index kv_heads() const { return key.size[1]; }
+  Index group() const { return heads() / kv_heads(); }
   Index queries() const { return query.size[2]; }
   Index keys() const { return key.size[2]; }
   Index key_size() const { return key.size[3]; }
@@ -53,7 +59,8 @@ struct Problem {
 
 struct Gradients {
   View out, query, key, value;
-  View tables[kTerms];  // zeroed by the caller
+  View tables[kTerms], position_tables[kTerms];  // zeroed by the caller
+  View mask;                                     // the same; contiguous, and absent if it is not wanted
 };
 
 // The entry points of one instruction set.

@@ -1,6 +1,7 @@
 // The scores of a span, patch by patch: the half of the work that forward and backward share.
 #pragma once
 
+#include "cpu/positions.h"
 #include "cpu/visibility.h"
 
 namespace g2g::G2G_ISA {
@@ -16,6 +17,7 @@ class Scorer {
   const Capacity capacity;
   Span span;
   Visibility visibility;
+  const std::unique_ptr<Positions> positions;  // may be absent
   Labels labels;
   SpanVectors<Paired> queries;  // scaled, and folded with label 0 by an EdgeList
   Buffer keys, values;          // the current tile
@@ -29,7 +31,8 @@ class Scorer {
         p(problem),
         capacity(p),
         visibility(p, span),
-        labels(p, span, visibility, for_backward),
+        positions(p.runs.count() ? new Positions(p, span, capacity, for_backward) : nullptr),
+        labels(p, span, visibility, positions.get(), for_backward),
         queries(capacity, p.key_size()),
         keys(capacity.tile, p.key_size()),
         values(capacity.tile, p.value_size()),
@@ -39,6 +42,7 @@ class Scorer {
     span.move_to(p, tables_, origin);
     visibility.begin_span();
     labels.begin_span(queries);
+    if (positions) positions->begin_span();
   }
 
   void begin_tile(Range tile) {
@@ -46,6 +50,7 @@ class Scorer {
     visibility.read_tile(p.value, tile, values);
     paired_keys_.pair_columns(keys, tile.size(), p.key_size());
     labels.begin_tile(tile, keys);
+    if (positions) positions->begin_tile(tile, visibility.rows_meeting(tile), keys);
     for (Index j = 0; p.seed && j < tile.size(); ++j)
       column_keys[j] = span.dropout.column_key(tile.start + j);
   }
@@ -73,6 +78,7 @@ class Scorer {
     multiply<Paired, kPlain>(paired_keys_.from_row(patch.in_tile), queries.paired_columns(patch.block),
                              patch.keys.size(), patch.rows.size(), p.key_size(),
                              into(scores).fetching(lookahead));
+    if (positions) positions->adjust_scores(patch, scores);
     labels.adjust_scores(patch, scores);
     visibility.apply(patch, scores);
   }

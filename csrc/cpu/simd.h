@@ -12,6 +12,7 @@
 #endif
 
 #define G2G_INLINE [[gnu::always_inline]] inline
+#define G2G_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace g2g::G2G_ISA {
 
@@ -41,6 +42,11 @@ G2G_INLINE void store(void* to, Vector vector) {
 G2G_INLINE void add_to(float* to, Floats x) { store(to, load(to) + x); }
 G2G_INLINE Floats splat(float x) { return x - Floats{}; }
 G2G_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+G2G_INLINE Ints lane_numbers() {
+  static constexpr std::int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Ints>(kNumbers);
+}
 
 G2G_INLINE float sum_lanes(Floats x) {
   using Four = float __attribute__((vector_size(16)));

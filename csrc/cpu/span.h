@@ -50,20 +50,20 @@ struct Origin {
 
   static Origin of(const Problem& p, Index number) {
     const Index stream = number / per_head(p), head = stream % p.heads();
-    return {stream / p.heads(), head, head / (p.heads() / p.kv_heads()), number % per_head(p) * kSpan};
+    return {stream / p.heads(), head, head / p.group(), number % per_head(p) * kSpan};
   }
 };
 
 struct Span : Origin {
   Index count;  // of queries
-  HeadTables tables;
+  HeadTables tables, positions;
   Dropout dropout;
   alignas(64) std::uint32_t row_keys[kSpan];
 
   void move_to(const Problem& p, const Tables& all_tables, const Origin& origin) {
     static_cast<Origin&>(*this) = origin;
     count = std::min(kSpan, p.queries() - first);
-    tables = all_tables.of_head(head);
+    tables = all_tables.relations.of_head(head), positions = all_tables.positions.of_head(head);
     if (!p.seed) return;
     dropout = Dropout(p, item, head);
     for (Index i = 0; i < whole_vectors(count); ++i) row_keys[i] = dropout.row_key(first + i);
@@ -87,6 +87,13 @@ class SpanVectors {
     for (Index block = 0; block < capacity.blocks; ++block) {
       columns_[block] = Buffer(whole_vectors(width), std::min(kBlock, capacity.span));
       paired_columns_[block] = Operand<Paired>(width, kBlock);
+    }
+  }
+
+  void read(const View& tensor, const Span& span, float factor) {
+    for (Index i = 0; i < span.count; ++i) {
+      const float* row = float_row(tensor, span.item, span.head, span.first + i, rows[i]);
+      for (Index d = 0; d < width_; d += kLanes) store(rows[i] + d, factor * load(row + d));
     }
   }
 

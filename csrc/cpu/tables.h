@@ -1,63 +1,90 @@
-// The relation tables and their gradients, with rows padded to whole vectors.
+// The tables of relations or of positions, and their gradients, with rows padded to whole vectors.
 #pragma once
 
 #include "cpu/matrix.h"
 
 namespace g2g::G2G_ISA {
 
-// One head's five tables, [L, width] each. A table that was not given is a null matrix.
+// One head's five tables, [rows, width] each. A table that was not given is a null matrix.
 struct HeadTables {
   Matrix key, query, value, bias, gate;
 };
 
-class Tables {
-  const Problem& p_;
-  Buffer own_[kTerms];
-  Matrix rows_[kTerms];       // [1 or H, labels, width], flattened
-  Index per_head_[kTerms]{};  // rows from one head's table to the next; 0 if the heads share it
+// The rows of the caller's tables that a call uses, in the order that it wants them.
+struct RowChoice {
+  Index count;
+  const std::int32_t* labels = nullptr;  // absent for 0, 1, 2, ...
 
-  Index count(int term) const { return p_.tables[term].size[1] * p_.num_labels; }
+  Index operator[](Index row) const { return labels ? labels[row] : row; }
 
-  void allocate(int term) {
-    rows_[term] = own_[term] = Buffer(count(term), p_.tables[term].size[3]);
-    per_head_[term] = p_.tables[term].size[1] > 1 ? p_.num_labels : 0;
+  // From each row's label to the next, or 0 if that varies.
+  Index step() const {
+    if (!labels || count <= 1) return 1;
+    for (Index row = 2; row < count; ++row)
+      if (labels[row] - labels[row - 1] != labels[1] - labels[0]) return 0;
+    return labels[1] - labels[0];
   }
+};
+
+class TableSet {
+  const View (&tensors_)[kTerms];
+  const RowChoice choice_;
+  Buffer own_[kTerms];
+  Matrix first_head_[kTerms];
+  Index head_stride_[kTerms]{};  // 0 if the heads share the table
 
  public:
-  enum Content { kValues, kZeros };
+  enum Content {
+    kInPlace,  // the tensors' own memory where that serves, else a copy
+    kZeros
+  };
 
-  // Rows beyond the graph's largest label are left out.
-  Tables(const Problem& p, Content content) : p_(p) {
+  TableSet(const View (&tensors)[kTerms], RowChoice choice, Content content)
+      : tensors_(tensors), choice_(choice) {
+    const Index step = choice.step();
     for (int term = 0; term < kTerms; ++term) {
-      const View& table = p.tables[term];
+      const View& table = tensors[term];
       if (!table) continue;
-      if (content == kZeros) {
-        allocate(term);
-        clear(rows_[term], count(term), table.size[3]);
-      } else if (term == kBias || is_matrix(table)) {
-        rows_[term] = {table.at<float>(0, 0, 0), table.size[3]};
-        per_head_[term] = table.size[1] > 1 ? table.size[2] : 0;
-      } else {
-        allocate(term);
-        for (Index r = 0; r < count(term); ++r)
-          read_row(table.at(0, r / p.num_labels, r % p.num_labels), table.dtype, table.size[3],
-                   rows_[term][r]);
+      const Index heads = table.size[1], width = table.size[3];
+      if (content == kInPlace && step != 0 && (term == kBias || is_matrix(table))) {
+        first_head_[term] = {table.at<float>(0, 0, choice[0]), step * width};
+        head_stride_[term] = heads > 1 ? table.size[2] * width : 0;
+        continue;
       }
+      const Matrix rows = first_head_[term] = own_[term] = Buffer(heads * choice.count, width);
+      head_stride_[term] = heads > 1 ? choice.count * rows.stride : 0;
+      if (content == kZeros) clear(rows, heads * choice.count, width);
+      for (Index head = 0; content != kZeros && head < heads; ++head)
+        for (Index r = 0; r < choice.count; ++r)
+          read_row(table.at(0, head, choice[r]), table.dtype, width, rows[head * choice.count + r]);
     }
   }
 
   HeadTables of_head(Index head) const {
-    const auto pick = [&](Term term) { return rows_[term].from_row(head * per_head_[term]); };
+    const auto pick = [&](Term term) { return first_head_[term].from_column(head * head_stride_[term]); };
     return {pick(kKey), pick(kQuery), pick(kValue), pick(kBias), pick(kGate)};
   }
 
-  void add_to(const View (&totals)[kTerms]) const {
-    for (int term = 0; term < kTerms; ++term)
-      for (Index r = 0; totals[term] && r < count(term); ++r) {
-        float* total = totals[term].at<float>(0, r / p_.num_labels, r % p_.num_labels);
-        for (Index c = 0; c < totals[term].size[3]; ++c) total[c] += rows_[term][r][c];
-      }
+  // Adds what is held apart from the tensors to them.
+  void add_to_tensors() const {
+    for (int term = 0; term < kTerms; ++term) {
+      const View& table = tensors_[term];
+      for (Index head = 0; own_[term] && head < table.size[1]; ++head)
+        for (Index r = 0; r < choice_.count; ++r)
+          add_unpadded(table.at<float>(0, head, choice_[r]), own_[term][head * choice_.count + r],
+                       table.size[3]);
+    }
   }
+};
+
+struct Tables {
+  TableSet relations;  // a row for each label up to the graph's largest
+  TableSet positions;  // a row for each run
+
+  // Of a Problem or of its Gradients.
+  Tables(const Problem& p, const auto& tensors, TableSet::Content content)
+      : relations(tensors.tables, {p.num_labels}, content),
+        positions(tensors.position_tables, {p.runs.count(), p.runs.labels()}, content) {}
 };
 
 }  // namespace g2g::G2G_ISA

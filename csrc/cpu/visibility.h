@@ -52,6 +52,15 @@ class Visibility {
 
   Range keys() const { return keys_; }
 
+  // The rows from the first to the last block that meets the tile.
+  Range rows_meeting(Range tile) const {
+    Range rows{span_.count, 0};
+    for (Index block = 0; block < span_.blocks(); ++block)
+      if (!any_[block].within(tile).empty())
+        rows = {std::min(rows.start, span_.rows_of(block).start), span_.rows_of(block).stop};
+    return rows;
+  }
+
   void begin_span() {
     keys_ = {p_.keys(), 0};
     for (Index block = 0; block < span_.blocks(); ++block) {
@@ -60,6 +69,7 @@ class Visibility {
       for (Index i = rows.start; i < rows.stop; ++i) {
         // In a label matrix any far pair may be an edge, so nearness is left to LabelTiles.
         Range own = p_.near && !p_.label_matrix ? near(span_.first + i) : Range{0, p_.keys()};
+        if (p_.edges_only) own = {0, 0};
         if (p_.is_causal) own = own.within({0, span_.first + i + 1});
         start_[i] = own.start, stop_[i] = own.stop;
         any = {std::min(any.start, own.start), std::max(any.stop, own.stop)};

@@ -21,10 +21,6 @@ NAMES = tuple(_MODULES)
 
 # What a back end cannot compute yet.
 MISSING = {
-    # cpu
-    ("cpu", "positions"),
-    ("cpu", "edges_only"),
-    ("cpu", "mask_gradient"),
     # triton
     ("triton", "positions"),
     ("triton", "edges_only"),
