@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from g2g.nn.overrides import override
 
 BLOCK_TOKENS = {"cpu": 1024, "cuda": 16384}  # On a CPU, more fall out of the cache.
-_TOKENWISE = ("SelfOutput", "ModernBertMLP", "GPT2MLP", "FFN")  # ends of class names
+_TOKENWISE = ("SelfOutput", "ModernBertMLP", "GPT2MLP", "FFN", "T5LayerFF")  # ends of class names
 
 
 def block_tokens(device: torch.device) -> int:

@@ -5,13 +5,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel, PreTrainedModel
+from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, PreTrainedConfig, PreTrainedModel
 
 from g2g.errors import InputError
 from g2g.nn import blocks, positions
+from g2g.nn.adapters import deberta, t5
 from g2g.nn.pretrained import add_relations
 from g2g.nn.subwords import Row
 from g2g.ops import RelationGraph
+
+_USUAL_LENGTH = 512  # for a model that states none, as T5, which was pretrained on so many pieces
+
+
+def loader_for(config: PreTrainedConfig) -> Any:
+    """The `transformers` class that opens it as an encoder, with no decoder's weights."""
+    return AutoModelForTextEncoding if config.model_type in t5.MODEL_TYPES else AutoModel
 
 
 class GraphEncoder(nn.Module):
@@ -27,9 +35,14 @@ class GraphEncoder(nn.Module):
     ) -> None:
         """`source` is a pretrained model, or the configuration of one whose weights will be loaded."""
         super().__init__()
-        transformer: Any = (
-            AutoModel.from_config(AutoConfig.for_model(**source)) if isinstance(source, dict) else source
-        )
+        transformer: Any = source
+        if isinstance(source, dict):
+            config = AutoConfig.for_model(**source)
+            transformer = loader_for(config).from_config(config)
+        if stacks := t5.encoders(transformer):  # The model around it has a second name for the embeddings.
+            transformer = stacks[0]
+        if deberta.has_convolution(transformer):
+            raise InputError("--encoder: this DeBERTa has a convolution layer, which would mix packed texts")
         if getattr(transformer, "pooler", None) is not None:
             transformer.pooler = None  # Unused weights would stall training on several processes.
         transformer.config.use_cache = False
@@ -40,7 +53,8 @@ class GraphEncoder(nn.Module):
         blocks.run_in_blocks(transformer)
         self.width: int = transformer.config.hidden_size
         rows = positions.position_range(transformer)
-        self.segment_limit: int = transformer.config.max_position_embeddings if rows is None else len(rows)
+        stated = getattr(transformer.config, "max_position_embeddings", _USUAL_LENGTH)
+        self.segment_limit: int = stated if rows is None else len(rows)
         self.first_position = None if rows is None else rows.start
         self.input_width: int = transformer.get_input_embeddings().embedding_dim
         self.tags = nn.Parameter(torch.zeros(num_tags, self.input_width)) if num_tags else None

@@ -7,8 +7,9 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 from g2g.errors import InputError
-from g2g.nn import edge_weights
+from g2g.nn import edge_weights, offsets
 from g2g.nn.structure import Pattern, Structure
+from g2g.ops import RelativePositions
 
 IMPLEMENTATION = "g2g"
 _UNSUPPORTED = {
@@ -21,7 +22,7 @@ _UNSUPPORTED = {
 }
 
 
-def _attend(
+def attend(
     module: nn.Module,
     query: Tensor,
     key: Tensor,
@@ -32,13 +33,13 @@ def _attend(
     sliding_window: int | None = None,
     is_causal: bool | None = None,
     g2g_structure: Structure | None = None,
+    g2g_positions: RelativePositions | None = None,
     **others: Any,
 ) -> tuple[Tensor, Tensor | None]:
     if g2g_structure is None:
-        raise InputError(
-            f"the graph did not reach {type(module).__name__}: either a part of the model was called on its "
-            "own, or this architecture does not pass keywords on to its attention"
-        )
+        raise did_not_reach(module)
+    if (bias := others.get("position_bias")) is not None and bias.dim() == 2:  # an adapter's, by j - i
+        g2g_positions = offsets.with_bias(others.pop("position_bias"))
     for name, meaning in _UNSUPPORTED.items():
         if others.get(name) is not None and others[name] is not False:
             raise InputError(
@@ -56,12 +57,19 @@ def _attend(
         )
     tables: Any = module.relation_tables
     arguments = g2g_structure.arguments(pattern, query, key)
-    arguments |= {"dropout_p": dropout, "scale": scaling, "enable_gqa": True}
+    arguments |= {"dropout_p": dropout, "scale": scaling, "enable_gqa": True, "positions": g2g_positions}
     if g2g_structure.wants_weights:
         out, weights = edge_weights.attend(tables, g2g_structure, query, key, value, arguments)
     else:
         out, weights = tables(query, key, value, **arguments), None
     return out.transpose(1, 2).contiguous(), weights
+
+
+def did_not_reach(layer: nn.Module) -> InputError:
+    return InputError(
+        f"the graph did not reach {type(layer).__name__}: either a part of the model was called on its "
+        "own, or this architecture does not pass keywords on to its attention"
+    )
 
 
 def _describe_mask(**request: Any) -> Pattern | Tensor:
@@ -86,5 +94,5 @@ def _describe_mask(**request: Any) -> Pattern | Tensor:
     )
 
 
-AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionInterface.register(IMPLEMENTATION, attend)
 AttentionMaskInterface.register(IMPLEMENTATION, _describe_mask)

@@ -14,6 +14,11 @@ from torch import nn
 REPLICATE = "_replicate_for_data_parallel"
 
 
+def modules_of_class(model: nn.Module, *names: str) -> list[Any]:
+    """Subclasses count. By name, since importing a family's module would cost every other model time."""
+    return [module for module in model.modules() if any(c.__name__ in names for c in type(module).__mro__)]
+
+
 def override(
     module: nn.Module, name: str, function: Callable[..., Any], keywords: Sequence[str] = ()
 ) -> None:

@@ -24,6 +24,8 @@ _current: ContextVar[tuple[Tensor, Tensor | None, Tensor | None] | None] = Conte
 
 def position_range(model: PreTrainedModel) -> range | None:
     """The positions that tokens use. None if only their differences matter, as in most rotary models."""
+    if not getattr(model.config, "position_biased_input", True):  # DeBERTa's word for having no table
+        return None
     name, table = _find_table(model)
     if table is None and any("Rotary" in type(module).__name__ for module in model.modules()):
         settings = str(getattr(model.config, "rope_parameters", None))

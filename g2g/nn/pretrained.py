@@ -9,7 +9,8 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from g2g.errors import InputError
-from g2g.nn import routing, saving, trial
+from g2g.nn import adapters, encoder_decoder, routing, saving, trial
+from g2g.nn.adapters import t5
 from g2g.nn.tables import DEFAULT_TERMS, Heads, RelationTables, check_options
 
 Model = TypeVar("Model", bound=PreTrainedModel)
@@ -30,10 +31,12 @@ def add_relations(
     """Routes each attention layer through `g2g.ops.relation_attention`, with tables of its own.
 
     The model is changed in place and returned. It then takes `relations=`, `window=` and `segments=`, and
-    `g2g.load` opens what `save_pretrained` writes. Fresh tables leave its output unchanged.
+    `g2g.load` opens what `save_pretrained` writes. Fresh tables leave its output unchanged. In an
+    encoder-decoder they enter the encoder.
 
     Args:
         num_relations: the rows of each table: the largest label + 1, since label 0 is "no relation".
+            With 0 the model gets only the fused attention, and plain `transformers` opens what it saves.
         terms: any of "key", "query", "value", "bias" and "gate".
         per_head: a table for each head, rather than one that a layer's heads share.
         tie_key_query: one table for both score terms.
@@ -50,10 +53,11 @@ def add_relations(
     if any(isinstance(module, RelationTables) for module in model.modules()):
         raise InputError(f"this {name} already has relations")
     check_options(num_relations, terms, tie_key_query, norm_key)
+    part = encoder_decoder.part_with_relations(model)
     try:
-        _check_before_trial(model)
-        tried, inner = trial.examine(model)
-        layers = _attention_layers(model, tried)
+        _check_before_trial(part)
+        tried, inner = trial.examine(part)
+        layers = _attention_layers(part, tried)
     except InputError as error:
         raise InputError(f"{name} cannot take relations: {error}") from error.__cause__
 
@@ -63,8 +67,11 @@ def add_relations(
         with weight.device:  # While a model is being opened the default is "meta", yet a weight may be real.
             tables = RelationTables(num_relations, heads, terms, **options)
         layer.relation_tables = tables.to(torch.promote_types(weight.dtype, torch.float32))
-    routing.route(model, inner)
-    model.config.attn_implementation = _OPEN_WITH_LOAD
+    routing.route(part, inner)
+    if part is not model:
+        encoder_decoder.route(model, part)
+    if num_relations:
+        model.config.attn_implementation = _OPEN_WITH_LOAD
     model.config.g2g_format_version = saving.FORMAT_VERSION
     model.config.g2g_relations = {"num_relations": num_relations, "terms": list(terms), **options}
     return model
@@ -89,12 +96,14 @@ def _check_before_trial(model: PreTrainedModel) -> None:
     config = model.config
     parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
     has_towers = any(type(part.config) is not type(config) for part in parts)
-    if config.is_encoder_decoder or getattr(config, "add_cross_attention", False) or has_towers:
+    has_decoder = config.is_encoder_decoder and model not in t5.encoders(model)
+    if has_decoder or getattr(config, "add_cross_attention", False) or has_towers:
         raise InputError("it attends over more than one sequence")
     if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
         raise InputError(f"it has layers of {', '.join(sorted(others))}")
     kinds = {kind for module in model.modules() if module not in parts for kind in type(module).__mro__}
-    if not any(hasattr(inspect.getmodule(kind), _INTERFACE) for kind in kinds):
+    uses_interface = any(hasattr(inspect.getmodule(kind), _INTERFACE) for kind in kinds)
+    if not uses_interface and not adapters.supply_attention(model):
         raise InputError("it does not use the attention interface of transformers")
 
 

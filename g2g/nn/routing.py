@@ -11,14 +11,16 @@ import torch
 from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
-from g2g.nn import generation, positions
+from g2g.nn import adapters, generation, positions
 from g2g.nn.interface import IMPLEMENTATION
 from g2g.nn.overrides import override
 from g2g.nn.structure import Structure, as_graph
 from g2g.ops import RelationGraph
 from g2g_kernels.arguments import check_integers
 
-_KEYWORDS = ("relations", "window", "segments")
+KEYWORDS = ("relations", "window", "segments")
+# The model has no use for word_ids. Naming it makes Trainer keep that column for the collator.
+IN_SIGNATURE = (*KEYWORDS, "word_ids")
 _handed_down: ContextVar[dict[str, Any] | None] = ContextVar("handed_down", default=None)
 
 
@@ -29,6 +31,7 @@ def route(model: PreTrainedModel, inner: PreTrainedModel | None = None) -> None:
         inner: a model inside this one, if this one does not pass keywords on to it, as DPR to its BERT.
     """
     switch_attention(model, IMPLEMENTATION)
+    adapters.adapt(model)
     announces = positions.reach_embeddings(model)
     for module in model.modules():
         if not isinstance(module, PreTrainedModel):
@@ -38,13 +41,12 @@ def route(model: PreTrainedModel, inner: PreTrainedModel | None = None) -> None:
         forward: Callable[..., Any] = partial(_forward, positional, announces)
         if inner is not None:
             forward = partial(_receive, forward) if module is inner else _hand_down
-        # The model has no use for word_ids. Naming it makes Trainer keep that column for the collator.
-        override(module, "forward", forward, (*_KEYWORDS, "word_ids"))
+        override(module, "forward", forward, IN_SIGNATURE)
         if hasattr(type(module), "generate"):
             override(module, "generate", generation.generate)
 
 
-def switch_attention(model: PreTrainedModel, implementation: str) -> None:
+def switch_attention(model: PreTrainedModel, implementation: str | None) -> None:
     shared, private = model.config, copy.deepcopy(model.config)  # Other models may have been made from it.
     private._attn_implementation = implementation
     for module in model.modules():
@@ -94,7 +96,7 @@ def _forward(
 
 
 def _hand_down(model: PreTrainedModel, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    keywords = {name: kwargs.pop(name) for name in _KEYWORDS if name in kwargs}
+    keywords = {name: kwargs.pop(name) for name in KEYWORDS if name in kwargs}
     _check_spelling(kwargs)
     token = _handed_down.set((_handed_down.get() or {}) | keywords)
     try:
@@ -110,11 +112,11 @@ def _receive(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def _check_spelling(given: dict[str, Any]) -> None:
     for name, value in given.items():
         if isinstance(value, RelationGraph) or name in ("relation", "graph", "segment", "segment_ids"):
-            raise TypeError(f"the model would ignore {name}=; it takes {', '.join(_KEYWORDS)}")
+            raise TypeError(f"the model would ignore {name}=; it takes {', '.join(KEYWORDS)}")
 
 
 def _take_structure(model: PreTrainedModel, given: dict[str, Any], tokens: Tensor | None) -> Structure:
-    graph, window, segments = (given.pop(name, None) for name in _KEYWORDS)
+    graph, window, segments = (given.pop(name, None) for name in KEYWORDS)
     if model.config._attn_implementation != IMPLEMENTATION:
         raise ValueError(
             f"attention was switched to {model.config._attn_implementation}, which has no relations"
@@ -123,7 +125,7 @@ def _take_structure(model: PreTrainedModel, given: dict[str, Any], tokens: Tenso
     if graph is None and window is None and segments is None:
         return Structure(None, None, None)
     if given.get("encoder_hidden_states") is not None:
-        raise ValueError(f"encoder_hidden_states: {', '.join(_KEYWORDS)} are for a single sequence")
+        raise ValueError(f"encoder_hidden_states: {', '.join(KEYWORDS)} are for a single sequence")
     cache = _find_cache(given)
     num_cached = 0 if cache is None else int(cache.get_seq_length())
 

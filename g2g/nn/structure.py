@@ -35,6 +35,10 @@ class Structure:
     def __post_init__(self) -> None:
         self._checked = None if self.segments is None or self.num_cached else Segments(self.segments)
 
+    @property
+    def is_empty(self) -> bool:
+        return self.graph is None and self.window is None and self.segments is None
+
     def arguments(self, pattern: Pattern, query: Tensor, key: Tensor) -> dict[str, Any]:
         """Keywords of `relation_attention` for one layer."""
         if self.num_cached or (pattern.is_causal and query.shape[2] != key.shape[2]):

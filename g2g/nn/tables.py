@@ -40,6 +40,9 @@ class RelationTables(nn.Module):
     ) -> None:
         super().__init__()
         check_options(num_relations, terms, tie_key_query, norm_key)
+        if not num_relations:
+            terms, tie_key_query, norm_key = (), False, False
+        self.num_relations = num_relations
         self.terms, self.tie_key_query, self.norm_key = tuple(terms), tie_key_query, norm_key
         rows = (heads.number, num_relations) if per_head else (num_relations,)
         for term in terms:
@@ -63,6 +66,8 @@ class RelationTables(nn.Module):
     ) -> Any:
         if isinstance(relations, RelationGraph) and getattr(self, "_is_replica", False):
             relations = _for_replica(relations, query)
+        if relations is not None and not self.num_relations:
+            raise InputError("relations: this model has no tables for them, since num_relations is 0")
         tables: dict[str, Any] = {f"rel_{term}": getattr(self, term, None) for term in self.terms}
         if self.norm_key:
             tables["rel_key"] = nn.functional.layer_norm(
@@ -89,9 +94,9 @@ def _for_replica(graph: RelationGraph, query: Tensor) -> RelationGraph:
 
 
 def check_options(num_relations: int, terms: Sequence[str], tie_key_query: bool, norm_key: bool) -> None:
-    if not isinstance(num_relations, int) or num_relations < 1:
+    if not isinstance(num_relations, int) or num_relations < 0:
         raise ValueError(
-            f"num_relations: expected the number of labels, label 0 included, got {num_relations!r}"
+            f"num_relations: expected the number of labels, label 0 included, or 0, got {num_relations!r}"
         )
     if isinstance(terms, str) or not set(terms) <= set(TERMS):
         raise ValueError(f"terms: expected a sequence of some of {TERMS}, got {terms!r}")

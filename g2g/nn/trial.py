@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from g2g.errors import InputError
-from g2g.nn import overrides, positions, routing
+from g2g.nn import adapters, overrides, positions, routing
+from g2g.nn.adapters import deberta
 from g2g.nn.tables import Heads
 from g2g.ops import RelationGraph, relation_attention
 
@@ -118,6 +119,8 @@ def _compare_with_stock(
         "on padded rows": (padded, padded, is_real.bool().flatten()),
         "on segments": (alone, packed, torch.ones_like(ids, dtype=torch.bool).flatten()),
     }
+    if deberta.has_convolution(model):  # It refuses segments.
+        del cases["on segments"]
     # Eager attention rounds its scores to the model's precision, and the fastest kinds need a GPU.
     is_eager = not model._supports_sdpa or (model.config._attn_implementation == "eager" and not is_half)
     for case, (stock_inputs, inputs, compared) in cases.items():
@@ -194,7 +197,7 @@ def _temporarily(model: PreTrainedModel) -> Iterator[None]:
         yield
     finally:
         for attributes, earlier in before:
-            for name in _CHANGED:
+            for name in (*_CHANGED, *adapters.CHANGED):
                 if name in earlier:
                     attributes[name] = earlier[name]
                 else:

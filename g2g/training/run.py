@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModel, PrinterCallback, TrainingArguments, set_seed
+from transformers import AutoConfig, PrinterCallback, TrainingArguments, set_seed
 from transformers.utils import logging
 
 from g2g.errors import InputError
 from g2g.formats.document import Document, copy_document, sentences_of
 from g2g.nn import familiarity, saving, vocabulary
+from g2g.nn.encoder import loader_for
 from g2g.tasks.options import Data, TrainingOptions
 from g2g.tasks.task import Task
 from g2g.tasks.task_model import Corpus, TaskModel
@@ -96,7 +97,7 @@ def _new_model(task: Task, options: TrainingOptions, gold: Corpus) -> Any:
 
 def _open_encoder(name: str) -> tuple[Any, Any]:
     try:
-        transformer = AutoModel.from_pretrained(name, dtype=torch.float32)
+        transformer = loader_for(AutoConfig.from_pretrained(name)).from_pretrained(name, dtype=torch.float32)
     except (OSError, ValueError, SafetensorError) as error:
         is_absent = isinstance(error, OSError) and not Path(name).exists()
         cause = "no such folder, and not found on the hub" if is_absent else str(error).partition("\n")[0]

@@ -106,6 +106,8 @@ def _has_decoder(model):
 
 
 def states(model, ids, **options):
+    if _has_decoder(model):
+        return model(input_ids=ids, decoder_input_ids=IDS, **options).encoder_last_hidden_state
     output = model(input_ids=ids, **options)
     if output[0].dim() < 3:  # It gives one vector for the whole row.
         return model(input_ids=ids, output_hidden_states=True, **options).hidden_states[-1]

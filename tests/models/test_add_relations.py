@@ -18,6 +18,14 @@ from g2g.ops import RelationGraph
 SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 WIDE = {"intermediate_size": 48, "max_position_embeddings": 34, "initializer_range": 0.2}
 SPECIAL = {f"{name}_token_id": 1 for name in ("pad", "bos", "eos", "cls", "sep")}
+DEBERTA_V3 = {
+    "relative_attention": True,
+    "pos_att_type": ["c2p", "p2c"],
+    "position_buckets": 8,
+    "share_att_key": True,
+    "norm_rel_ebd": "layer_norm",
+    "position_biased_input": False,
+}
 ARCHITECTURES = {
     "bert": WIDE,
     "roberta": WIDE,
@@ -27,6 +35,9 @@ ARCHITECTURES = {
     "modernbert": WIDE | SPECIAL | {"local_attention": 6},
     "gpt2": WIDE | SPECIAL,
     "mistral": WIDE | {"num_key_value_heads": 2, "sliding_window": 4},
+    "deberta-v2": WIDE | DEBERTA_V3,
+    "mpnet": WIDE,
+    "t5": {"d_kv": 8, "d_ff": 48},
 }
 ALL_TERMS = ("key", "query", "value", "bias", "gate")
 every_architecture = pytest.mark.parametrize("kind", ARCHITECTURES)
@@ -38,6 +49,7 @@ LABELS = torch.randint(-12, 5, (2, 12, 12), generator=torch.Generator().manual_s
 
 def stock(kind, auto=AutoModel, **changes):
     torch.manual_seed(0)
+    auto = transformers.AutoModelForTextEncoding if (kind, auto) == ("t5", AutoModel) else auto
     return auto.from_config(
         AutoConfig.for_model(kind, **SIZES | ARCHITECTURES.get(kind, {}) | changes)
     ).eval()
@@ -133,6 +145,20 @@ def test_a_saved_model_comes_back_with_its_tables(kind, tmp_path):
     assert torch.equal(loaded(IDS, relations=LABELS).logits, model(IDS, relations=LABELS).logits)
 
 
+@every_architecture
+def test_without_relations_a_model_has_no_tables_and_opens_in_plain_transformers(kind, tmp_path):
+    model = stock(kind, AutoModelForTokenClassification)
+    names, expected = set(model.state_dict()), model(IDS, attention_mask=MASK).logits[MASK]
+    g2g.add_relations(model, 0).save_pretrained(tmp_path)
+    plain, report = AutoModelForTokenClassification.from_pretrained(tmp_path, output_loading_info=True)
+    assert set(model.state_dict()) == names and not any(report.values())
+    assert torch.equal(plain(IDS, attention_mask=MASK).logits[MASK], expected)
+    for fused in (model, g2g.load(tmp_path)):
+        assert_close(fused(IDS, attention_mask=MASK).logits[MASK], expected)
+        with pytest.raises(ValueError, match="num_relations is 0"):
+            fused(IDS, relations=LABELS)
+
+
 def test_a_bfloat16_model_keeps_float32_tables_through_saving(tmp_path):
     model = trained(stock("bert").bfloat16())
     model.save_pretrained(tmp_path)
@@ -219,7 +245,7 @@ def test_a_replica_computes_with_its_own_weights():
     assert "relations" in inspect.signature(replica.forward).parameters
 
 
-@pytest.mark.parametrize("kind", ["bert", "mistral"])
+@pytest.mark.parametrize("kind", ["bert", "mistral", "deberta-v2"])
 def test_a_model_exports(kind):
     model = trained(stock(kind, use_cache=False, sliding_window=None))
     exported = torch.export.export(model, (IDS,), {"attention_mask": MASK, "relations": LABELS}).module()
@@ -282,10 +308,11 @@ def test_a_label_tensor_is_converted_once_a_call(monkeypatch):
     assert calls == [1]
 
 
-@pytest.mark.parametrize("kind", ["mpnet", "deberta-v2", "t5"])
+@pytest.mark.parametrize("kind", ["longformer", "deberta", "bart"])
 def test_an_architecture_that_cannot_work_says_so(kind):
+    sizes = {"encoder_ffn_dim": 8, "decoder_ffn_dim": 8, "decoder_layers": 1, "attention_window": 4}
     with pytest.raises(ValueError, match="cannot take relations"):
-        g2g.add_relations(stock(kind, intermediate_size=8, d_ff=8), 5)
+        g2g.add_relations(stock(kind, intermediate_size=8, **sizes), 5)
 
 
 def test_the_graph_is_never_ignored_silently():

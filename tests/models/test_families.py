@@ -31,9 +31,10 @@ ACCEPTED = {
     "EsmModel": "its configuration has room for another",
     "DPRQuestionEncoder": "it passes no keywords on to the model inside it",
     "DPRReader": "its base model requires a mask",
+    "DebertaV2Model": "by default it has absolute positions and no relative ones",
+    "UMT5EncoderModel": "each layer has a position bias of its own",
 }
 REFUSED = {
-    "T5EncoderModel": "relative position bias",
     "Gemma2Model": "soft cap",
     "GptOssModel": "attention sinks",
     "StableLmForCausalLM": "does not pass keywords on",
