@@ -36,13 +36,14 @@ def read(
     return (document for reader in readers for document in reader)
 
 
-def write(task: str, documents: Data, path: Path) -> None:
+def write(task: str, documents: Data, path: Path, *, scores: bool = False) -> None:
     """Writes `documents` with the annotation of `task` to `path`, whose suffix gives the format.
 
-    A document that was read from a file of that format keeps its other columns and comments.
+    A document that was read from a file of that format keeps its other columns and comments. With `scores`,
+    the annotation's probabilities are written too, where the format has room.
     """
     declared = tasks.get(task)
-    files.write(declared.annotated(_items(documents)), os.fspath(path), declared.layouts)
+    files.write(declared.annotated(_items(documents)), os.fspath(path), declared.layouts, scores=scores)
 
 
 def train(

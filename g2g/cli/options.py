@@ -117,4 +117,4 @@ def read_input(layouts: files.Layouts, arguments: argparse.Namespace) -> Iterato
 
 def predictions(model: Any, options: PredictionOptions, arguments: argparse.Namespace) -> Iterator[Document]:
     documents = read_input(tasks.get(model.task).layouts, arguments)
-    return model.predict_many(documents, passes=options.passes, precision=options.precision)
+    return model.predict_many(documents, **options.keywords())

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", default=files.STREAM, help="default: standard output"
     )
+    parser.add_argument("--scores", action="store_true", help="also write each prediction's probability")
     shared.add_prediction(parser)
 
 
@@ -22,5 +23,6 @@ def run(arguments: argparse.Namespace) -> int:
     model, options = shared.open_model(arguments)
     layouts = tasks.get(model.task).layouts
     stream_format = model.output_format(files.output_format(arguments.file, layouts, arguments.input_format))
-    files.write(shared.predictions(model, options, arguments), arguments.output, layouts, stream_format)
+    documents = shared.predictions(model, options, arguments)
+    files.write(documents, arguments.output, layouts, stream_format, arguments.scores)
     return 0

@@ -1,14 +1,16 @@
 """Collocations as tags in CoNLL-U's MISC, such as `Collocation=B-Magn_base` and `I-Magn_collocate`."""
 
+import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from g2g.formats import conllu
+from g2g.formats import conllu, probabilities
 from g2g.formats.document import Collocation, Document, Sentence, Span, error_at, span_of
 
 FIELD, OUTSIDE, ROLES = "Collocation=", "O", ("base", "collocate")
+SCORES = "CollocationProb="  # on a span's first word
 _TAG = re.compile(r"([BI])-(.+)_(base|collocate)")
 
 
@@ -22,8 +24,19 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
     for document in conllu.read(lines, file):
         (sentence,) = document.sentences
         tags = [",".join(conllu.misc_values(line, FIELD)) or OUTSIDE for line in sentence.source.word_lines]
-        sentence.collocations = from_tags(sentence, tags)
+        sentence.collocations = _with_scores(sentence, from_tags(sentence, tags))
         yield document
+
+
+def _with_scores(sentence: Sentence, found: list[Collocation]) -> list[Collocation]:
+    by_word = conllu.read_misc(sentence, SCORES, probabilities.from_text)
+    return [with_probabilities(each, lambda words: by_word.get(words.start)) for each in found]
+
+
+def with_probabilities(found: Collocation, of_words: Callable[[range], float | None]) -> Collocation:
+    spans = (found.base, found.collocate)
+    base, collocate = (span and dataclasses.replace(span, probability=of_words(span.words)) for span in spans)
+    return Collocation(found.function, base, collocate)
 
 
 def from_tags(sentence: Sentence, tags: Sequence[str], text: str | None = None) -> list[Collocation]:
@@ -69,8 +82,12 @@ def tags_of(sentence: Sentence) -> list[str]:
     return tags
 
 
-def write(documents: Iterable[Document]) -> Iterator[str]:
+def write(documents: Iterable[Document], scores: bool = False) -> Iterator[str]:
     for sentence, lines in conllu.sentence_lines(documents):
+        spans = (span for found in sentence.collocations for _, span in parts_of(found))
+        by_word = {span.words.start: span.probability for span in spans if scores}
+        fields = [probabilities.to_field(SCORES, by_word.get(word)) for word in range(len(sentence.words))]
+        lines = conllu.with_field(lines, SCORES, fields)
         tags = iter(tags_of(sentence))
         for place, line in enumerate(lines):
             if conllu.is_word(line):

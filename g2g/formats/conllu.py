@@ -2,18 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from g2g.errors import InputError
+from g2g.formats import probabilities
 from g2g.formats.columns import blocks, form_of, numbered, sentence_from
 from g2g.formats.document import Document, Sentence, Word, error_at, nonempty_sentences
 from g2g.formats.source import Line, Multiword
 
-LAYOUT = "conllu"
+LAYOUT, SCORES = "conllu", "ArcProb="
 NEWDOC = re.compile(r"#\s*newdoc(?:\s+id\s*=\s*(.*))?")
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _LEMMA, _UPOS, _HEAD, _DEPREL, _MISC = 2, 3, 6, 7, 9
 _RANGE_OR_EMPTY_NODE = re.compile(r"([0-9]+)([-.])([0-9]+)")
+_Value = TypeVar("_Value")
 
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
@@ -45,6 +48,8 @@ def parse(block: list[Line], file: str) -> Sentence:
         raise InputError(f"{file}:{block[0][0]}: this sentence has no words")
     sentence = sentence_from(words, file, LAYOUT, block, places, multiwords)
     check_heads(sentence)
+    for index, probability in read_misc(sentence, SCORES, probabilities.from_text).items():
+        words[index].probability = probability
     return sentence
 
 
@@ -89,9 +94,13 @@ def _multiword(columns: list[str], words_so_far: int, earlier: list[Multiword]) 
     return Multiword(words_so_far, int(match[3]), columns[1])
 
 
-def write(documents: Iterable[Document]) -> Iterator[str]:
+def write(documents: Iterable[Document], scores: bool = False) -> Iterator[str]:
     """The text of each sentence, with its closing blank line."""
-    return ("\n".join(lines) + "\n\n" for _, lines in sentence_lines(documents))
+    for sentence, lines in sentence_lines(documents):
+        fields = [
+            probabilities.to_field(SCORES, word.probability) if scores else [] for word in sentence.words
+        ]
+        yield "\n".join(with_field(lines, SCORES, fields)) + "\n\n"
 
 
 def sentence_lines(documents: Iterable[Document]) -> Iterator[tuple[Sentence, list[str]]]:
@@ -118,6 +127,28 @@ def is_word(line: str) -> bool:
 def misc_values(line: str, field: str) -> list[str]:
     """Of a node's MISC fields that begin with `field`, such as "Entity="."""
     return [item.removeprefix(field) for item in line.split("\t")[_MISC].split("|") if item.startswith(field)]
+
+
+def read_misc(sentence: Sentence, field: str, parse: Callable[[str, str], _Value]) -> dict[int, _Value]:
+    """By word, for those that have `field`. `parse` takes that name and the field's text."""
+    found = {}
+    for index, line in enumerate(sentence.source.word_lines):
+        for text in misc_values(line, field) if field in line else ():
+            try:
+                found[index] = parse(field, text)
+            except InputError as error:
+                raise error_at(sentence, index, str(error)) from None
+    return found
+
+
+def with_field(lines: list[str], field: str, by_word: Sequence[list[str]]) -> list[str]:
+    """A sentence's lines with each word's new `field`, if any, in place of its old. Others are untouched."""
+    words, new = iter(by_word), []
+    for line in lines:
+        if is_word(line) and ((added := next(words)) or (field in line and misc_values(line, field))):
+            line = with_misc(line, (field,), added)
+        new.append(line)
+    return new
 
 
 def with_misc(line: str, removed: tuple[str, ...], added: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from g2g.errors import InputError
 from g2g.formats.coref import word_classes
@@ -13,7 +13,8 @@ from g2g.formats.source import Source
 @dataclass(slots=True)
 class Word:
     """`start` and `end` are its characters in the document's text, half-open. `head`, `deprel`, `upos` and
-    `lemma` are as in CoNLL-U, where words count from 1 and 0 is the root. What is not known is None.
+    `lemma` are as in CoNLL-U, where words count from 1 and 0 is the root. `probability` is a parser's, that
+    head and relation are both right. What is not known is None.
     """
 
     form: str
@@ -23,13 +24,15 @@ class Word:
     deprel: str | None = None
     upos: str | None = None
     lemma: str | None = None
+    probability: float | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
     """`words` count from 0: through the document in a cluster, and through the sentence elsewhere.
     `text` is what they say, and `start` and `end` are characters, as for a `Word`. A predicted mention's
-    `head` is the word that the model leans on most.
+    `head` is the word that the model leans on most. `probability` is a model's: of an argument with its
+    role, of a base or collocate with its function, or of a mention with its link to its cluster.
     """
 
     words: range
@@ -37,6 +40,7 @@ class Span:
     start: int | None = None
     end: int | None = None
     head: int | None = field(default=None, kw_only=True, repr=False, compare=False)
+    probability: float | None = field(default=None, kw_only=True, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,18 +71,32 @@ class Collocation:
     collocate: Span | None
 
 
-class Edge(NamedTuple):
-    """From `source`, the query side, to `target`. Words count from 0, and extra nodes follow them."""
-
+class _Triple(NamedTuple):
     source: int
     target: int
     label: str | int
+
+
+class Edge(_Triple):
+    """From `source`, the query side, to `target`. Words count from 0, and extra nodes follow them.
+
+    It unpacks and compares as those two and its `label`. A predicted one also has a `probability`.
+    """
+
+    probability: float | None = None
+
+    def __new__(cls, source: int, target: int, label: str | int, probability: float | None = None) -> Self:
+        edge = super().__new__(cls, source, target, label)
+        if probability is not None:
+            edge.probability = probability
+        return edge
 
 
 @dataclass(frozen=True, slots=True)
 class Tree:
     heads: tuple[int, ...]
     deprels: tuple[str, ...]
+    probabilities: tuple[float, ...] = field(default=(), repr=False, compare=False)  # of a prediction's arcs
 
     def changed_from(self, other: "Tree") -> list[int]:
         """The indices of the words whose head or relation differs."""
@@ -176,8 +194,8 @@ def span_of(words: Sequence[Word], first: int, stop: int, text: str | None = Non
     return Span(range(first, stop), text[start:end], start, end)
 
 
-def argument_of(span: Span, role: str) -> Argument:
-    return Argument(span.words, span.text, span.start, span.end, role)
+def argument_of(span: Span, role: str, probability: float | None = None) -> Argument:
+    return Argument(span.words, span.text, span.start, span.end, role, probability=probability)
 
 
 def sentences_of(documents: Iterable[Document]) -> Iterator[Sentence]:
@@ -201,7 +219,8 @@ def copy_document(document: Document) -> Document:
     copy.sentences = [with_new_lists(sentence) for sentence in document.sentences]
     for sentence in copy.sentences:
         sentence.words = [
-            Word(w.form, w.start, w.end, w.head, w.deprel, w.upos, w.lemma) for w in sentence.words
+            Word(w.form, w.start, w.end, w.head, w.deprel, w.upos, w.lemma, w.probability)
+            for w in sentence.words
         ]
     return copy
 

@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from g2g.errors import InputError
 from g2g.formats import conllu, text
@@ -19,6 +19,15 @@ class Layout(Protocol):
     def read(self, lines: Iterable[str], file: str) -> Iterator[Document]: ...
 
     def write(self, documents: Iterable[Document]) -> Iterator[str]: ...
+
+
+@runtime_checkable
+class ScoredLayout(Protocol):
+    """A layout with room for probabilities. It always reads them, and without `scores` writes none."""
+
+    SCORES: str  # the field or key that holds them
+
+    def write(self, documents: Iterable[Document], scores: bool = False) -> Iterator[str]: ...
 
 
 Layouts = Mapping[str, Layout]  # by suffix; the first is the one for the annotation of raw text
@@ -61,11 +70,24 @@ def _read_file(file: str, suffix: str, layouts: Layouts, language: str) -> Itera
 
 
 def write(
-    documents: Iterable[Document], path: str, layouts: Layouts = TREEBANK, stream_format: str | None = None
+    documents: Iterable[Document],
+    path: str,
+    layouts: Layouts = TREEBANK,
+    stream_format: str | None = None,
+    scores: bool = False,
 ) -> None:
-    layout = layouts[_format_of(path, layouts, stream_format if path == STREAM else None)]
+    suffix = _format_of(path, layouts, stream_format if path == STREAM else None)
+    scored = {name: layout for name, layout in layouts.items() if isinstance(layout, ScoredLayout)}
+    if scores and suffix not in scored:
+        others = f"; {_listed(scored)} has" if scored else ""
+        warnings.warn(
+            f"--scores: none are written, since .{suffix} has no room for them{others}", stacklevel=1
+        )
     with replacing(path) as file:
-        file.writelines(layout.write(documents))
+        if scores and suffix in scored:
+            file.writelines(scored[suffix].write(documents, scores=True))
+        else:
+            file.writelines(layouts[suffix].write(documents))
 
 
 def output_format(path: str, layouts: Layouts, given_format: str | None) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from g2g.errors import InputError
-from g2g.formats import records
+from g2g.formats import probabilities, records
 from g2g.formats.document import Document, Edge
+
+SCORES = "edge_probabilities"  # one for each of `edges`
 
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
@@ -18,7 +20,12 @@ def _parse(record: dict[str, Any]) -> Document:
     sentence.nodes = records.listed(record.get("nodes") or [], "nodes", str, "strings")
     size = len(sentence.words) + len(sentence.nodes)
     sentence.input_edges = edges_of(record.get("input_edges") or [], "input_edges", size)
-    sentence.edges = None if record.get("edges") is None else edges_of(record["edges"], "edges", size)
+    if (edges := record.get("edges")) is not None:
+        sentence.edges = edges_of(edges, "edges", size)
+        if record.get(SCORES) is not None:
+            chances = probabilities.from_json(SCORES, record[SCORES], len(edges), "edges")
+            scored = (Edge(*edge, probability=chance) for edge, chance in zip(edges, chances, strict=True))
+            sentence.edges = [*dict.fromkeys(scored)]
     return Document([sentence])
 
 
@@ -37,11 +44,21 @@ def edges_of(value: Any, name: str, size: int) -> list[Edge]:
     return [*dict.fromkeys(Edge(*edge) for edge in value)]
 
 
-def write(documents: Iterable[Document]) -> Iterator[str]:
+def write(documents: Iterable[Document], scores: bool = False) -> Iterator[str]:
     """A line for each sentence. Other keys stay."""
     for document in documents:
         named = {"doc_key": document.name} if document.name else {}
         for sentence in document.sentences:
             record = named | document._record | {"tokens": sentence.forms}
             record |= {key: value for key in ("nodes", "input_edges") if (value := getattr(sentence, key))}
-            yield records.dump(record if sentence.edges is None else record | {"edges": sentence.edges})
+            record.pop(SCORES, None)
+            if sentence.edges is not None:
+                record["edges"] = sentence.edges
+                if scores:
+                    record[SCORES] = [probabilities.to_json(probability_of(edge)) for edge in sentence.edges]
+            yield records.dump(record)
+
+
+def probability_of(edge: Edge) -> float | None:
+    """A caller may have put plain tuples among a sentence's edges."""
+    return getattr(edge, "probability", None)

@@ -50,5 +50,6 @@ def deprels_of(documents: Iterable[Document]) -> list[str]:
 
 
 def set_tree(sentence: Sentence, tree: Tree) -> None:
-    for word, head, deprel in zip(sentence.words, tree.heads, tree.deprels, strict=True):
-        word.head, word.deprel = head, deprel
+    arcs = zip(tree.heads, tree.deprels, tree.probabilities or [None] * len(tree.heads), strict=True)
+    for word, arc in zip(sentence.words, arcs, strict=True):
+        word.head, word.deprel, word.probability = arc

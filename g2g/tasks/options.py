@@ -68,6 +68,10 @@ class PredictionOptions(HardwareOptions):
         """Readies a model that was just opened. A task's own options extend this."""
         model.to(self.chosen_device())
 
+    def keywords(self) -> dict[str, Any]:
+        """For the model's `predict_many`."""
+        return {"passes": self.passes, "precision": self.precision}
+
 
 @dataclass(kw_only=True)
 class SyntaxOptions(TrainingOptions):

@@ -141,7 +141,7 @@ def decoded(*paragraphs):
     }
     book = dataclasses.replace(book, reading=dataclasses.replace(book.reading, **links))
     chances = clusters.Chances(np.ones(count, dtype=int), np.ones(count), np.zeros(count), is_name)
-    found = clusters.decode(book, chances, np.eye(5)[[0, 2]], np.full(count, -1))
+    found = clusters.decode(book, chances, np.eye(5)[[0, 2]], np.full(count, -1)).cluster
     return [found.tolist().index(cluster) for cluster in found]
 
 

@@ -1,7 +1,8 @@
 """Mentions as the opening and closing brackets that the CoNLL layouts put on words."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from g2g.errors import InputError
 from g2g.formats.document import Document, Span, span_of
@@ -39,6 +40,14 @@ class Brackets:
 def clusters_of(document: Document, ranges: Ranges) -> list[list[Span]]:
     words = document.words
     return [[span_of(words, *ends, document.text) for ends in sorted(each)] for each in ranges if each]
+
+
+def with_probabilities(
+    clusters: list[list[Span]], by_words: Mapping[range, float | None]
+) -> list[list[Span]]:
+    if not by_words:
+        return clusters
+    return [[dataclasses.replace(x, probability=by_words.get(x.words)) for x in each] for each in clusters]
 
 
 def marks(

@@ -8,15 +8,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from g2g.errors import InputError
-from g2g.formats import conllu
-from g2g.formats.coref.brackets import Brackets, clusters_of, marks
+from g2g.formats import conllu, probabilities
+from g2g.formats.coref.brackets import Brackets, clusters_of, marks, with_probabilities
 from g2g.formats.document import Document, Sentence, Span, sentences_of
 
+SCORES = "LinkProb="  # on a mention's first word, by its number of words
 _BRACKET = re.compile(r"\(([^()-]+)[^()]*(\)?)|([^()]+)\)")
 _NEWPAR = re.compile(r"#\s*newpar\b")
 _PART = re.compile(r"(.*)\[([0-9]+)/[0-9]+\]")
 _DECLARATION = "# global.Entity = eid-etype-head-other"
-_ABOUT_ENTITIES = ("Entity=", "Bridge=", "SplitAnte=")
+_ABOUT_ENTITIES = ("Entity=", "Bridge=", "SplitAnte=", SCORES)
 
 
 def read(lines: Iterable[str], file: str) -> Iterator[Document]:
@@ -36,13 +37,16 @@ def read(lines: Iterable[str], file: str) -> Iterator[Document]:
 
 
 def _with_clusters(document: Document, file: str, changed: Counter[str]) -> Document:
-    brackets, count = Brackets(file), 0
+    brackets, count, scores = Brackets(file), 0, dict[range, float]()
     for sentence in document.sentences:
+        for word, by_size in conllu.read_misc(sentence, SCORES, probabilities.from_keyed_text).items():
+            scores |= {range(count + word, count + word + size): own for size, own in by_size.items()}
         for number, line in sentence.source.block:
             first, count = count, count + conllu.is_word(line)  # An empty node covers no word.
             if "Entity=" in line and not line.startswith("#"):
                 _read_brackets(conllu.misc_values(line, "Entity="), brackets, first, count, number)
-    document.clusters = clusters_of(document, _whole_mentions(brackets.finish(), changed))
+    clusters = clusters_of(document, _whole_mentions(brackets.finish(), changed))
+    document.clusters = with_probabilities(clusters, scores)
     return document
 
 
@@ -79,7 +83,7 @@ def _whole_mentions(
         yield [(first, stop) for first, stop in ranges if first < stop]
 
 
-def write(documents: Iterable[Document]) -> Iterator[str]:
+def write(documents: Iterable[Document], scores: bool = False) -> Iterator[str]:
     """Entity replaces the file's own, and Bridge and SplitAnte, which name its entities, go with it."""
     sentence_numbers, entities = itertools.count(1), 0
     for number, document in enumerate(documents, 1):
@@ -89,6 +93,9 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
         fields = functools.partial(_fields, _heads(document.sentences))
         cells, words = marks(document.clusters, names.__getitem__, fields), itertools.count()
         entities += len(names)
+        by_word = defaultdict[int, dict[int, float | None]](dict)
+        for span in itertools.chain.from_iterable(document.clusters if scores else ()):
+            by_word[span.words.start][len(span.words)] = span.probability
         openers = {id(document.sentences[start]) for start in document.paragraphs}
         for index, sentence in enumerate(each for each in document.sentences if each.words):
             lines = conllu.lines_of(sentence, document.text, next(sentence_numbers))
@@ -103,8 +110,9 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
                 lines.insert(newdoc + 1, _DECLARATION)
             for place, line in enumerate(lines):
                 if not line.startswith("#"):
-                    own = cells.get(next(words), []) if conllu.is_word(line) else []
-                    entity = [f"Entity={''.join(own)}"] if own else []
+                    word = next(words) if conllu.is_word(line) else -1
+                    entity = [f"Entity={''.join(own)}"] if (own := cells.get(word)) else []
+                    entity += probabilities.to_keyed_field(SCORES, by_word.get(word, {}))
                     lines[place] = conllu.with_misc(line, _ABOUT_ENTITIES, entity)
             yield "\n".join(lines) + "\n\n"
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from g2g.errors import InputError
-from g2g.formats import records
-from g2g.formats.coref.brackets import clusters_of
+from g2g.formats import probabilities, records
+from g2g.formats.coref.brackets import clusters_of, with_probabilities
 from g2g.formats.document import Document, Span
 
+SCORES = "cluster_probabilities"  # one for each mention of `clusters`
 _PREDICTED, _GIVEN = "predicted_clusters", "given_clusters"
 
 
@@ -31,7 +32,7 @@ def _parse(record: dict[str, Any]) -> Document:
             raise InputError("word_offsets: expected each word's characters in text")
         for word, offset in zip(words, offsets, strict=True):
             word.start, word.end = offset
-    document.clusters = _clusters(document, record, "clusters")
+    document.clusters = with_probabilities(_clusters(document, record, "clusters"), _scores(record))
     _clusters(document, record, _PREDICTED)  # A fault in it gets its line number only here.
     document.given_clusters = _clusters(document, record, _GIVEN)
     given = Counter(words for each in document.given_clusters for words in {span.words for span in each})
@@ -45,6 +46,19 @@ def _parse(record: dict[str, Any]) -> Document:
     if isinstance(names, list) and [*map(type, names)] == [str] * len(record.get("clusters", ())):
         document.names = [name for name, each in zip(names, record.get("clusters", ()), strict=True) if each]
     return document
+
+
+def _scores(record: dict[str, Any]) -> dict[range, float | None]:
+    if record.get(SCORES) is None:
+        return {}
+    clusters, lists = record.get("clusters", []), records.listed(record[SCORES], SCORES, list, "lists")
+    if len(lists) != len(clusters):
+        raise InputError(f"{SCORES}: expected a list for each of {len(clusters)} clusters, got {len(lists)}")
+    by_words: dict[range, float | None] = {}
+    for cluster, own in zip(clusters, lists, strict=True):
+        chances = probabilities.from_json(SCORES, own, len(cluster), "mentions")
+        by_words.update(zip((range(first, last + 1) for first, last in cluster), chances, strict=True))
+    return by_words
 
 
 def _paragraphs(record: dict[str, Any], sentences: int) -> list[int]:
@@ -88,7 +102,7 @@ def _layout(clusters: list[list[Span]]) -> list[list[list[int]]]:
     return [[[span.words[0], span.words[-1]] for span in cluster] for cluster in clusters]
 
 
-def write(documents: Iterable[Document]) -> Iterator[str]:
+def write(documents: Iterable[Document], scores: bool = False) -> Iterator[str]:
     """Other keys stay. A document with a text also gets half-open character offsets."""
     for number, document in enumerate(documents, 1):
         record: dict[str, Any] = {"doc_key": document.name or f"document-{number}"} | document._record
@@ -101,6 +115,11 @@ def write(documents: Iterable[Document]) -> Iterator[str]:
         }
         record |= {key: value for key, value in optional.items() if value or key in record}
         record.pop(_PREDICTED, None)
+        record.pop(SCORES, None)
+        if scores:
+            record[SCORES] = [
+                [probabilities.to_json(x.probability) for x in each] for each in document.clusters
+            ]
         if document.text is not None:
             record |= {
                 "text": document.text,

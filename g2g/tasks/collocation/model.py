@@ -1,8 +1,9 @@
 """One pass of an encoder that reads the tree, a tag for each word, and a function for the sentence."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from torch import nn
 from transformers import PreTrainedModel
@@ -31,6 +32,13 @@ class CollocationItem(Item):
     sentence: Sentence
     text: str | None
     tree: Tree | None
+
+
+class Tagged(NamedTuple):
+    """Of a sentence's words."""
+
+    tags: list[str]
+    probabilities: list[float]
 
 
 class CollocationTagger(TreeReader):
@@ -63,15 +71,19 @@ class CollocationTagger(TreeReader):
         trees = self.input_trees(sentences, required=False)
         return list(map(CollocationItem, self._split(sentences), sentences, texts, trees))
 
-    def forward(self, batch: PassInput[CollocationItem, list[str]]) -> PassOutput[list[str]]:
+    def forward(self, batch: PassInput[CollocationItem, Tagged]) -> PassOutput[Tagged]:
         """Each sentence's tags, or in training the loss. The sentence's function only helps training."""
         items = batch.items
         row = subwords.pack([item.pieces for item in items], self.device)
         vectors = self.dropout(self.encoder(row, self.optional_trees(row, [item.tree for item in items])))
         scores = self.tagger(rows(vectors, row.first)).float()
         if batch.loss_weights is None:
-            best = download(*scores.argmax(1).split(list(row.word_counts)))
-            return PassOutput(None, [_well_formed([self.tags[tag] for tag in ids]) for ids in best])
+            best, chances = (
+                download(*values.split(list(row.word_counts)))
+                for values in (scores.argmax(1), scores.softmax(1).amax(1))
+            )
+            named = (_well_formed([self.tags[tag] for tag in ids]) for ids in best)
+            return PassOutput(None, [*map(Tagged, named, (own.tolist() for own in chances))])
         tags = [self.tags.index(tag) for item in items for tag in collocations.tags_of(item.sentence)]
         by_sentence = (item.sentence.collocations for item in items)
         functions = [1 + self.functions.index(found[0].function) if found else 0 for found in by_sentence]
@@ -80,8 +92,12 @@ class CollocationTagger(TreeReader):
         function_loss = nn.functional.cross_entropy(function_scores, upload(functions, self.device))
         return PassOutput(tag_loss + function_loss, None)
 
-    def annotate(self, item: CollocationItem, history: list[list[str]]) -> None:
-        item.sentence.collocations = collocations.from_tags(item.sentence, history[-1], item.text)
+    def annotate(self, item: CollocationItem, history: list[Tagged]) -> None:
+        tags, of_tags = history[-1]
+        item.sentence.collocations = [
+            collocations.with_probabilities(found, lambda words: math.prod(of_tags[word] for word in words))
+            for found in collocations.from_tags(item.sentence, tags, item.text)
+        ]
 
 
 def _well_formed(tags: list[str]) -> list[str]:

@@ -192,6 +192,14 @@ def decode(choices: Choices, rounds: int) -> Tensor:
     return cluster
 
 
+def link_probabilities(choices: Choices, cluster: Tensor) -> Tensor:
+    """[mentions]: that of all its antecedents in its `cluster`, or for a cluster's first, that of none."""
+    probability = nn.functional.pad(choices.score, (1, 0)).softmax(1)
+    is_own = (cluster[choices.antecedent] == cluster[:, None]) & (choices.antecedent >= 0)
+    is_first = cluster == torch.arange(len(cluster), device=cluster.device)
+    return probability[:, 0].where(is_first, (probability[:, 1:] * is_own).sum(1).clamp(max=1))
+
+
 def _loss(choices: Choices, cluster: Tensor, own: Tensor) -> Tensor:
     """The summed negative log-probability of all right antecedents."""
     entity = cluster[own, None]

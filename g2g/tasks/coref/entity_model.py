@@ -23,7 +23,7 @@ from g2g.tasks.coref.entities import fitting
 from g2g.tasks.coref.entities.mentions import Reading
 from g2g.tasks.coref.entities.resolver import Resolver
 from g2g.tasks.coref.entities.text import Text
-from g2g.tasks.coref.graph import Candidates, Mentions
+from g2g.tasks.coref.graph import Candidates, Links, Mentions
 from g2g.tasks.coref.items import Item
 from g2g.tasks.coref.model import ROUNDS, Coref, CorefConfig
 from g2g.tasks.task_model import Corpus
@@ -108,7 +108,9 @@ class EntityCoref(Coref):
                 Candidates(reading.first, reading.last, reading.logit).select(kept),
                 reading.head[kept],
             )
-            self.annotate(item, [graph.from_candidates(spans, cluster[kept], head) for cluster in history])
+            self.annotate(
+                item, [graph.from_candidates(spans, *links.select(kept), head) for links in history]
+            )
 
     def _resolver_on_cpu(self) -> Resolver:
         """Its network is tiny, and its input comes from NumPy."""
@@ -175,7 +177,9 @@ def _fully_annotated_if_any(documents: list[Document]) -> list[Document]:
     return full if any(document.clusters for document in full) else documents
 
 
-def _by_links(reading: Reading) -> np.ndarray:
+def _by_links(reading: Reading) -> Links:
     antecedent, probability = torch.from_numpy(reading.antecedent), torch.from_numpy(reading.probability)
     of_none = (1 - probability.sum(1, keepdim=True)).clamp(min=1e-9)
-    return antecedents.decode(antecedents.Choices(antecedent, (probability / of_none).log()), ROUNDS).numpy()
+    choices = antecedents.Choices(antecedent, (probability / of_none).log())
+    cluster = antecedents.decode(choices, ROUNDS)
+    return Links(cluster.numpy(), antecedents.link_probabilities(choices, cluster).numpy())

@@ -5,7 +5,7 @@ import numpy as np
 from g2g.errors import InputError
 from g2g.formats.document import Document, Span
 from g2g.tasks.coref import mentions
-from g2g.tasks.coref.graph import Candidates, Mentions, from_clusters, grouped, members
+from g2g.tasks.coref.graph import Candidates, Mentions, from_clusters, members
 
 _CERTAIN = 20.0  # as a logit
 
@@ -54,6 +54,10 @@ def bind(predicted: Mentions, given: Mentions, words: int) -> Mentions:
     cluster[is_predicted] = predicted.cluster
     if predicted.head is not None:
         head[is_predicted] = predicted.head
+    probability = None
+    if predicted.probability is not None:
+        probability = np.ones(len(index))
+        probability[is_predicted] = np.where(label[is_predicted] < 0, predicted.probability, 1)
     order = cluster.argsort(kind="stable")
     own_cluster, own_label = cluster[order], label[order]
     latest = np.maximum.accumulate(np.where(own_label >= 0, index, -1))
@@ -61,5 +65,5 @@ def bind(predicted: Mentions, given: Mentions, words: int) -> Mentions:
     leader = np.where((latest >= 0) & (own_cluster[latest] == own_cluster), latest, following)
     is_led = (own_label[leader] >= 0) & (own_cluster[leader] == own_cluster)
     cluster[order[is_led]] = -1 - own_label[leader[is_led]]
-    kept = (label >= 0) | ~_crosses(spans, given, words)
-    return grouped(spans.first[kept], spans.last[kept], cluster[kept], head[kept])
+    bound = Mentions(spans.first, spans.last, cluster, head, probability=probability)
+    return bound.select((label >= 0) | ~_crosses(spans, given, words))

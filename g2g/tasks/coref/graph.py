@@ -6,8 +6,10 @@ Their numbers depend on the data, so they are arrays on the host: a device would
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 from torch import Tensor, nn
 
 from g2g.formats.document import Span
@@ -43,6 +45,16 @@ class Candidates:
         return Candidates(self.first[kept], self.last[kept], self.logit[kept])
 
 
+class Links(NamedTuple):
+    """[mentions] each: what a decoder chose."""
+
+    cluster: np.ndarray
+    probability: np.ndarray  # that it belongs with that cluster's earlier mentions, or that it begins one
+
+    def select(self, kept: np.ndarray) -> "Links":
+        return Links(self.cluster[kept], self.probability[kept])
+
+
 @dataclass(frozen=True, eq=False)
 class Mentions:
     """Sorted as candidates are. `cluster` is the index of the first mention of the same entity."""
@@ -52,6 +64,7 @@ class Mentions:
     cluster: np.ndarray
     head: np.ndarray | None = None  # the word of each that the model leans on most, in a prediction
     detected: tuple[Candidates, Tensor] | None = None  # by a detector, with its vectors [pieces, width]
+    probability: np.ndarray | None = None  # in a prediction: that each is a mention, and its link right
 
     def __len__(self) -> int:
         return len(self.first)
@@ -66,7 +79,10 @@ class Mentions:
 
     def select(self, kept: np.ndarray, shift: int = 0) -> "Mentions":
         head = None if self.head is None else self.head[kept] + shift
-        return grouped(self.first[kept] + shift, self.last[kept] + shift, self.cluster[kept], head)
+        probability = None if self.probability is None else self.probability[kept]
+        return grouped(
+            self.first[kept] + shift, self.last[kept] + shift, self.cluster[kept], head, probability
+        )
 
 
 def members(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,11 +93,15 @@ def members(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def grouped(
-    first: np.ndarray, last: np.ndarray, entity: np.ndarray, head: np.ndarray | None = None
+    first: np.ndarray,
+    last: np.ndarray,
+    entity: np.ndarray,
+    head: np.ndarray | None = None,
+    probability: np.ndarray | None = None,
 ) -> Mentions:
     """From sorted ranges, and any numbers that are equal within a cluster."""
     _, earliest, dense = np.unique(entity, return_index=True, return_inverse=True)
-    return Mentions(first, last, earliest[dense], head)
+    return Mentions(first, last, earliest[dense], head, probability=probability)
 
 
 def from_clusters(clusters: Sequence[Sequence[Span]]) -> Mentions:
@@ -94,10 +114,14 @@ def from_clusters(clusters: Sequence[Sequence[Span]]) -> Mentions:
     return grouped(*np.array(table, dtype=np.int64).reshape(-1, 3).T)
 
 
-def from_candidates(spans: Candidates, cluster: np.ndarray, head: np.ndarray | None = None) -> Mentions:
-    """A span stays if it is likelier than not, or has a link."""
+def from_candidates(
+    spans: Candidates, cluster: np.ndarray, of_link: np.ndarray | None = None, head: np.ndarray | None = None
+) -> Mentions:
+    """A span stays if it is likelier than not, or has a link. `of_link` is each link's probability."""
     is_linked = np.bincount(cluster)[cluster] > 1
-    return Mentions(spans.first, spans.last, cluster, head).select((spans.logit > 0) | is_linked)
+    probability = None if of_link is None else of_link * expit(spans.logit)
+    found = Mentions(spans.first, spans.last, cluster, head, probability=probability)
+    return found.select((spans.logit > 0) | is_linked)
 
 
 def open_heads(encoder: nn.Module) -> None:

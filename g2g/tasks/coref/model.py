@@ -234,7 +234,7 @@ class Coref(TaskModel):
         self, items: Sequence[Item], by_item: Sequence[Tensor], found: Sequence[Candidates]
     ) -> tuple[list[Any], list[Mentions]]:
         """Missed gold mentions are scored in training, but stay out of the graph that the next pass reads."""
-        losses, scored, clusters = [], [], []
+        losses, scored, clusters, chances = [], [], [], []
         for item, vectors, own in zip(items, by_item, found, strict=True):
             own, gold = (own, None) if item.gold is None else mentions.with_gold(own, item.gold, item.size)
             if gold is not None and item.document.partial:  # An unannotated span may be a right antecedent.
@@ -245,7 +245,10 @@ class Coref(TaskModel):
             losses.append(loss)
             scored.append(own)
             clusters.append(antecedents.decode(choices, 0 if self.training else ROUNDS))
-        return losses, [*map(graph.from_candidates, scored, download(*clusters))]
+            if not self.training:
+                chances.append(antecedents.link_probabilities(choices, clusters[-1]))
+        of_links = download(*chances) if chances else [None] * len(items)
+        return losses, [*map(graph.from_candidates, scored, download(*clusters), of_links)]
 
     def _heads(self, vectors: Tensor, found: Mentions) -> Tensor:
         spans = Candidates(found.first, found.last, np.zeros(len(found)))
@@ -277,16 +280,19 @@ class Coref(TaskModel):
         def is_kept(cluster: list[Span]) -> bool:
             return self.config.singletons or len(cluster) > 1 or cluster[0].words in told_words
 
-        @functools.cache  # Passes mostly share their mentions.
-        def span(first: int, last: int, head: int) -> Span:
-            return dataclasses.replace(span_of(words, first, last + 1, document.text), head=head)
+        @functools.cache  # Passes mostly share their mentions, so only the last one's have probabilities.
+        def span(first: int, last: int, head: int, probability: float | None) -> Span:
+            plain = span_of(words, first, last + 1, document.text)
+            return dataclasses.replace(plain, head=head, probability=probability)
 
         document.history = []
-        for found in (given.bind(each, told, len(words)) for each in history):
+        for number, found in enumerate((given.bind(each, told, len(words)) for each in history), 1):
             clusters: dict[int, list[Span]] = {}
             head = found.first if found.head is None else found.head
-            for cluster, *places in np.stack([found.cluster, found.first, found.last, head], 1).tolist():
-                clusters.setdefault(cluster, []).append(span(*places))
+            table = np.stack([found.cluster, found.first, found.last, head], 1).tolist()
+            chances = [] if found.probability is None or number < len(history) else found.probability.tolist()
+            for (cluster, *places), chance in itertools.zip_longest(table, chances):
+                clusters.setdefault(cluster, []).append(span(*places, chance))
             document.history.append([*filter(is_kept, clusters.values())])
         document.clusters, document._word_classes = document.history[-1], self.word_classes
         jsonl.forget_earlier_clusters(document)

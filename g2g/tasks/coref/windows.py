@@ -49,7 +49,7 @@ def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
     """
     words = windows[-1].offset + windows[-1].size
     keys, entities, heads = ([found[0].first[:0]] for _ in range(3))
-    done = unused = 0
+    probabilities, done, unused = [], 0, 0
     for window, own in zip(windows, found, strict=True):
         key = (own.first + window.offset) * words + own.last + window.offset
         index = np.arange(len(own))
@@ -61,6 +61,9 @@ def merge(windows: Sequence[Item], found: Sequence[Mentions]) -> Mentions:
         keys.append(key[is_new])
         entities.append(entity[anchor[own.cluster]][is_new])
         heads.append((own.first if own.head is None else own.head)[is_new] + window.offset)
+        if own.probability is not None:
+            probabilities.append(own.probability[is_new])
         done, unused = window.offset + window.size, unused + len(own)
     key = np.concatenate(keys)
-    return grouped(key // words, key % words, np.concatenate(entities), np.concatenate(heads))
+    probability = np.concatenate(probabilities) if len(probabilities) == len(found) else None
+    return grouped(key // words, key % words, np.concatenate(entities), np.concatenate(heads), probability)

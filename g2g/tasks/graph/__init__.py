@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from g2g.flags import flag
 from g2g.formats import graphs
 from g2g.metrics import edges
 from g2g.show.trees import GRAPHS
-from g2g.tasks.options import TrainingOptions
+from g2g.tasks.options import PredictionOptions, TrainingOptions
 from g2g.tasks.task import Task
 
 
@@ -21,10 +21,19 @@ class GraphOptions(TrainingOptions):
     )
 
 
+@dataclass(kw_only=True)
+class GraphPredictionOptions(PredictionOptions):
+    threshold: float | None = flag(None, "give the edges whose probability is above this", "P", highest=1)
+
+    def keywords(self) -> dict[str, Any]:
+        return super().keywords() | {"threshold": self.threshold}
+
+
 GRAPH = Task(
     name="graph",
     model="g2g.tasks.graph.model:GraphModel",
     options=GraphOptions,
+    prediction_options=GraphPredictionOptions,
     layouts={"jsonl": graphs},
     recognises=lambda suffix, opening: set(re.findall(r'"(tokens|sentences)"\s*:', opening)) == {"tokens"},
     score=edges.score,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import logit
 from torch import Tensor, nn
 
 from g2g.errors import InputError
@@ -18,6 +19,8 @@ from g2g.nn.transfer import download, upload
 from g2g.ops import chu_liu_edmonds
 
 _PRIOR = -3.0  # Most pairs have no edge.
+PAIRS_AT_ONCE = 8192  # whose vectors are gathered
+LIKELY = 0.5  # A pair is linked above this probability.
 
 
 class Scores(NamedTuple):
@@ -35,16 +38,24 @@ class Scores(NamedTuple):
             chosen = torch.arange(len(sources), device=source.device).index_copy_(0, source, target)
             return pairs.choice_losses(sources, targets, groups, chosen)
         as_unlinked = pairs.reduce_targets(_loss_if_unlinked, sources, targets, groups, self._allows())
-        linked = (rows(sources, source) * rows(targets, target)).sum(1) + _PRIOR
-        return as_unlinked.index_add(0, source, -linked)
+        return as_unlinked.index_add(0, source, -self._log_odds(source, target))
+
+    def probabilities(self, ends: Tensor) -> Tensor:
+        """[pairs]: that each of `ends` [2, pairs] is linked. In a tree, a node has one pair as a source."""
+        if self.decoding == "tree":
+            return self.losses(*ends)[ends[0]].neg().exp().clamp(max=1)
+        return torch.cat([self._log_odds(*block) for block in ends.split(PAIRS_AT_ONCE, 1)]).sigmoid()
+
+    def _log_odds(self, source: Tensor, target: Tensor) -> Tensor:
+        return (rows(self.sources, source) * rows(self.targets, target)).sum(1) + _PRIOR
 
     @torch.no_grad()
-    def best_pairs(self, most_per_node: float) -> Tensor:
-        """[2, pairs]: the source and target of each."""
+    def best_pairs(self, most_per_node: float, cut: float = LIKELY) -> Tensor:
+        """[2, pairs]: the source and target of each. Outside a tree, their probability is above `cut`."""
         if self.decoding == "tree":
             found = [*map(_best_tree, self.groups, download(*map(self._arcs, self.groups)))]
         else:
-            found = [self._best_edges(group, most_per_node) for group in self.groups]
+            found = [self._best_edges(group, most_per_node, float(logit(cut))) for group in self.groups]
         ends = torch.cat([each.flatten(1) for each in found], 1)  # A source of -1 stands for no pair.
         return ends[:, ends[0] >= 0]
 
@@ -57,7 +68,7 @@ class Scores(NamedTuple):
         arcs[:, :, 0] = arcs.diagonal(0, 1, 2).clone()
         return arcs
 
-    def _best_edges(self, group: pairs.Group, most_per_node: float) -> Tensor:
+    def _best_edges(self, group: pairs.Group, most_per_node: float, least_log_odds: float) -> Tensor:
         (count, width), device = group.nodes.shape, group.nodes.device
         # An untrained model may admit every pair.
         limits = [math.ceil(size * most_per_node) for size in group.sizes]
@@ -73,7 +84,7 @@ class Scores(NamedTuple):
             places = places.gather(1, kept)
         is_in_limit = torch.arange(best.shape[1], device=device) < upload(limits, device)[:, None]
         source, target = (group.nodes.gather(1, place) for place in (places // width, places % width))
-        return torch.stack([source.where((best + _PRIOR > 0) & is_in_limit, -1), target])
+        return torch.stack([source.where((best + _PRIOR > least_log_odds) & is_in_limit, -1), target])
 
 
 def _best_tree(group: pairs.Group, arcs: np.ndarray) -> Tensor:

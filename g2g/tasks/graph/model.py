@@ -1,9 +1,10 @@
 """An encoder that reads the input edges and the last predicted ones, and scorers of pairs and labels."""
 
+import copy
 import dataclasses
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import torch
@@ -23,12 +24,9 @@ from g2g.nn.ranges import rows
 from g2g.nn.refinement import Item, PassInput, PassOutput, after_each_pass
 from g2g.nn.scorers import PairClassifier, PairScorer
 from g2g.nn.transfer import upload
-from g2g.tasks.graph import GraphOptions, decoding
+from g2g.tasks.graph import GraphOptions, GraphPredictionOptions, decoding
 from g2g.tasks.graph.encoding import Encoding
 from g2g.tasks.task_model import Corpus, TaskConfig, TaskModel, check_length
-
-Edges = tuple[Edge, ...]
-_PAIRS_AT_ONCE = 8192  # whose labels are scored
 
 
 class GraphConfig(TaskConfig):
@@ -50,8 +48,17 @@ class GraphItem(Item):
     sentence: Sentence
 
 
+@dataclasses.dataclass(frozen=True)
+class Decoded:
+    """A threshold changes only the output, so the passes refine as they did in training."""
+
+    edges: list[Edge]  # what the next pass reads
+    output: list[Edge] = dataclasses.field(compare=False)
+
+
 class GraphModel(TaskModel):
     config_class = GraphConfig
+    _threshold: float | None = None
 
     def __init__(self, config: GraphConfig, pretrained: PreTrainedModel | None = None) -> None:
         super().__init__(config)
@@ -105,7 +112,17 @@ class GraphModel(TaskModel):
             if len(document.sentences) != 1:
                 raise InputError(f"input_edges and nodes are for one sentence, got {len(document.sentences)}")
             document.sentences[0].nodes, document.sentences[0].input_edges = [*nodes], [*input_edges]
-        return super().predict(document, **options)
+        return next(self.predict_many([document], **options))
+
+    def predict_many(
+        self, texts: Iterable[Text], *, threshold: float | None = None, **options: Any
+    ) -> Iterator[Document]:
+        """With a `threshold`, an edge is predicted if its probability is above it."""
+        if threshold is not None and self.config.decoding == "tree":
+            raise InputError("--threshold is for the free and ordered decodings, and this model gives trees")
+        twin = copy.copy(self)  # It shares the weights. Other streams of this model keep their own threshold.
+        twin._threshold = GraphPredictionOptions(threshold=threshold).threshold
+        return super(GraphModel, twin).predict_many(texts, **options)
 
     def _training_data(self) -> familiarity.Profile:
         """Its labels tell whether a model of the first release had input edges."""
@@ -128,10 +145,10 @@ class GraphModel(TaskModel):
         pieces = iter(subwords.split_words(self.tokenizer, texts, self.encoder.segment_limit))
         return [GraphItem(subwords.concatenate([next(pieces) for _ in _texts(x)]), x) for x in sentences]
 
-    def forward(self, batch: PassInput[GraphItem, Edges]) -> PassOutput[Edges]:
-        items = batch.items
+    def forward(self, batch: PassInput[GraphItem, Decoded]) -> PassOutput[Decoded]:
+        items, previous = batch.items, [graph.edges if graph else None for graph in batch.previous]
         row = subwords.pack([item.pieces for item in items], self.device).with_whole_items()
-        relations = self.encoding.encode(row, [item.sentence.input_edges for item in items], batch.previous)
+        relations = self.encoding.encode(row, [item.sentence.input_edges for item in items], previous)
         vectors = rows(self.encoder(row, relations), row.first).float()
         groups = pairs.groups(row.word_counts, self.device)
         with torch.autocast(self.device.type, enabled=False):
@@ -148,7 +165,9 @@ class GraphModel(TaskModel):
 
     def _turned(self, edge: Edge) -> Edge:
         """The scorers lead from a child to its parent."""
-        return Edge(edge.target, edge.source, edge.label) if self.config.from_parent else edge
+        return (
+            Edge(edge.target, edge.source, edge.label, edge.probability) if self.config.from_parent else edge
+        )
 
     def _losses(
         self, items: Sequence[GraphItem], scores: decoding.Scores, vectors: Tensor, row: subwords.Row
@@ -168,29 +187,48 @@ class GraphModel(TaskModel):
         return scores.losses(*self._columns(2, sizes)).index_add(0, source, (label_loss + size_loss) / size)
 
     @torch.no_grad()
-    def _decode(self, scores: decoding.Scores, vectors: Tensor, row: subwords.Row) -> list[Edges]:
-        tables = []  # A row for each pair: its ends, its number of labels, and the likeliest labels.
-        for ends in scores.best_pairs(self.config.most_pairs_per_node).split(_PAIRS_AT_ONCE, 1):
-            labels, how_many = self._classify(vectors, *ends)
-            likeliest = labels.topk(self.config.most_labels, 1).indices
-            tables.append(torch.cat([ends.T, 1 + how_many.argmax(1, keepdim=True), likeliest], 1))
-        found = [
-            (source, target, index)
-            for source, target, count, *indices in torch.cat(tables).tolist()
-            for index in indices[:count]
-        ]
+    def _decode(self, scores: decoding.Scores, vectors: Tensor, row: subwords.Row) -> list[Decoded]:
+        threshold = self._threshold
+        cut = decoding.LIKELY if threshold is None else min(threshold, decoding.LIKELY)
+        ends = scores.best_pairs(self.config.most_pairs_per_node, cut)
         item_of = [item for item, count in enumerate(row.word_counts) for _ in range(count)]
         starts = row.word_starts
-        graphs: list[list[Edge]] = [[] for _ in starts]
-        for source, target, index in sorted(found):
+        graphs = [Decoded([], []) for _ in starts]
+        for source, target, index, of_pair, of_label in sorted(self._labelled(scores, vectors, ends)):
             if source != target or self.config.has_loops:
-                start = starts[item_of[source]]
-                edge = Edge(source - start, target - start, self.labels[index])
-                graphs[item_of[source]].append(self._turned(edge))
-        return [tuple(edges) for edges in graphs]
+                start, graph = starts[item_of[source]], graphs[item_of[source]]
+                probability = of_pair * of_label
+                edge = self._turned(Edge(source - start, target - start, self.labels[index], probability))
+                if cut == decoding.LIKELY or of_pair > decoding.LIKELY:
+                    graph.edges.append(edge)
+                if threshold is None or probability > threshold:
+                    graph.output.append(edge)
+        return graphs
 
-    def annotate(self, item: GraphItem, history: list[Edges]) -> None:
-        item.sentence.history, item.sentence.edges = history, [*history[-1]]
+    def _labelled(
+        self, scores: decoding.Scores, vectors: Tensor, ends: Tensor
+    ) -> Iterator[tuple[int, int, int, float, float]]:
+        """Each edge's ends and label, the probability of its pair, and that of the label given the pair."""
+        tables, of_labels = [], []  # A row for each pair: its ends, its number of labels, and the likeliest.
+        counts = torch.arange(1, self.config.most_labels + 1, device=self.device)
+        for block in ends.split(decoding.PAIRS_AT_ONCE, 1):
+            labels, how_many = self._classify(vectors, *block)
+            likeliest = labels.topk(self.config.most_labels, 1).indices
+            tables.append(torch.cat([block.T, 1 + how_many.argmax(1, keepdim=True), likeliest], 1))
+            # Training shares a pair's probability among its labels, so their expected number restores it.
+            expected = (how_many.softmax(1) * counts).sum(1, keepdim=True)
+            of_labels.append((expected * labels.softmax(1).gather(1, likeliest)).clamp(max=1))
+        if self.training:  # It needs no probabilities, and is spared the wait.
+            chances = [[1.0] * (1 + len(counts))] * ends.shape[1]
+        else:
+            chances = torch.cat([scores.probabilities(ends)[:, None], torch.cat(of_labels)], 1).tolist()
+        table = torch.cat(tables).tolist()
+        for (source, target, count, *indices), (of_pair, *own) in zip(table, chances, strict=True):
+            yield from ((source, target, indices[rank], of_pair, own[rank]) for rank in range(count))
+
+    def annotate(self, item: GraphItem, history: list[Decoded]) -> None:
+        item.sentence.history = [tuple(graph.edges) for graph in history]
+        item.sentence.edges = history[-1].output
 
 
 def _size(sentence: Sentence) -> int:

@@ -135,7 +135,7 @@ class Parser(TreeReader):
                 labels = self._score_labels(vectors, row, heads)
                 losses = losses + nn.functional.cross_entropy(labels, deprels, reduction="none")
                 loss = (losses * upload(batch.loss_weights, self.device, losses.dtype)[row.item]).mean()
-            decoded = self._decode(arcs.best_heads(), vectors, row, sizes) if batch.needs_graphs else None
+            decoded = self._decode(arcs, vectors, row, sizes) if batch.needs_graphs else None
         return PassOutput(loss, decoded)
 
     def _arcs(self, vectors: Tensor, row: subwords.Row, sizes: list[int]) -> Arcs:
@@ -152,11 +152,17 @@ class Parser(TreeReader):
         return self.labels(dependents, vectors.index_select(0, graph.head_pieces(row, heads)))
 
     @torch.no_grad()
-    def _decode(self, heads: Tensor, vectors: Tensor, row: subwords.Row, sizes: list[int]) -> list[Tree]:
-        all_heads, labels = torch.stack([heads, self._score_labels(vectors, row, heads).argmax(1)]).tolist()
+    def _decode(self, arcs: Arcs, vectors: Tensor, row: subwords.Row, sizes: list[int]) -> list[Tree]:
+        heads, probabilities = arcs.best_heads(), []
+        scores = self._score_labels(vectors, row, heads)
+        all_heads, labels = torch.stack([heads, scores.argmax(1)]).tolist()
+        if not self.training:  # of the head among the word's others, and of the relation given that head
+            probabilities = (scores.log_softmax(1).amax(1) - arcs.losses(heads)).exp().clamp(max=1).tolist()
         deprels = [self.deprels[label] for label in labels]
         bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
-        return [Tree(tuple(all_heads[start:stop]), tuple(deprels[start:stop])) for start, stop in bounds]
+        return [
+            Tree(tuple(all_heads[a:b]), tuple(deprels[a:b]), tuple(probabilities[a:b])) for a, b in bounds
+        ]
 
     def annotate(self, item: ParserItem, history: list[Tree]) -> None:
         item.sentence.history = history if item.start is None else [item.start, *history]

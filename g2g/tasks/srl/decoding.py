@@ -13,6 +13,7 @@ class Option(NamedTuple):
     last: int
     role: str
     score: float  # above that of no role
+    probability: float | None = None
 
 
 def choose(options: Iterable[Option], unique_core_roles: bool) -> list[Option]:

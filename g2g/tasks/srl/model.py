@@ -189,18 +189,27 @@ class RoleLabeller(TreeReader):
         spans: Spans,
         scores: Tensor,
     ) -> list[list[Frame]]:
+        totals = nn.functional.pad(scores, (1, 0)).logsumexp(1)  # with that of no role
         scores, roles = scores.topk(min(_ROLES_PER_SPAN, len(self.roles)), 1)
         span, rank = (scores > 0).nonzero(as_tuple=True)
         options: list[list[decoding.Option]] = [[] for _ in frames]
-        columns = (*(column[span] for column in spans), roles[span, rank], scores[span, rank])
-        for number, first, last, role, score in zip(*(column.tolist() for column in columns), strict=True):
+        scores = scores[span, rank]
+        columns = (
+            *(column[span] for column in spans),
+            roles[span, rank],
+            scores,
+            (scores - totals[span]).exp(),
+        )
+        for number, first, last, role, *worth in zip(*(column.tolist() for column in columns), strict=True):
             start = starts[frames[number][0]]
-            options[number].append(decoding.Option(first - start, last - start, self.roles[role], score))
+            options[number].append(decoding.Option(first - start, last - start, self.roles[role], *worth))
         results: list[list[Frame]] = [[] for _ in items]
         for (at, frame), sense, candidates in zip(frames, senses, options, strict=True):
             words, text, verb = items[at].sentence.words, items[at].text, frame.predicate.words
             chosen = decoding.choose(candidates, self.config.unique_core_roles)
-            found = tuple(argument_of(span_of(words, x.first, x.last + 1, text), x.role) for x in chosen)
+            found = tuple(
+                argument_of(span_of(words, x.first, x.last + 1, text), x.role, x.probability) for x in chosen
+            )
             results[at].append(Frame(frame.head, span_of(words, verb.start, verb.stop, text), sense, found))
         return results
 

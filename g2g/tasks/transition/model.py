@@ -126,6 +126,7 @@ class TransitionParser(TaskModel):
     def _parse(self, items: Sequence[TransitionItem]) -> list[Tree]:
         """The sentences advance together, and each leaves the batch when it is parsed."""
         states = [State(len(item.sentence.words)) for item in items]
+        probabilities = [[1.0] * len(item.sentence.words) for item in items]
         fixed = self._encode(items, states) if self.encodes_once else None
         while active := [at for at, state in enumerate(states) if not state.is_final()]:
             unfinished = [states[at] for at in active]
@@ -135,9 +136,16 @@ class TransitionParser(TaskModel):
             encoded = fixed or self._encode([items[at] for at in active], unfinished)
             moves, labels = self._score(encoded, active if fixed else range(len(active)), unfinished)
             choices = download(moves.argmax(1), labels.argmax(2))
-            for state, move, best in zip(unfinished, *choices, strict=True):
-                state.apply(Action(Move(move), self.deprels[best[move]] if move <= Move.RIGHT else ""))
-        return [state.tree() for state in states]
+            # An arc's probability is that of the move that makes it, and of the relation given that move.
+            of_arcs = (moves.softmax(1)[:, : Move.RIGHT + 1] * labels.softmax(2).amax(2)).tolist()
+            for at, move, best, of_arc in zip(active, *choices, of_arcs, strict=True):
+                states[at].apply(Action(Move(move), self.deprels[best[move]] if move <= Move.RIGHT else ""))
+                if move <= Move.RIGHT:
+                    probabilities[at][states[at].attached[-1] - 1] = of_arc[move]
+        return [
+            dataclasses.replace(state.tree(), probabilities=tuple(own))
+            for state, own in zip(states, probabilities, strict=True)
+        ]
 
     def _encode(
         self, items: Sequence[TransitionItem], states: Sequence[State]

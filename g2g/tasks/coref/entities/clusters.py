@@ -10,6 +10,7 @@ from g2g.formats.coref.word_classes import Gender
 from g2g.tasks.coref.entities.book import Book
 from g2g.tasks.coref.entities.mentions import Kind
 from g2g.tasks.coref.entities.text import TAG_REACH
+from g2g.tasks.coref.graph import Links
 
 _FAINT = 1e-3
 _DOUBT = 0.4  # Links that are together much weaker than this do not say which unnamed entity it is.
@@ -75,14 +76,15 @@ class _Links:
             self.last_seen[entity] = self.places[mention]
 
 
-def decode(book: Book, chances: Chances, agreement: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """Each mention's cluster, from 0. `agreement` is of each named entity.
+def decode(book: Book, chances: Chances, agreement: np.ndarray, given: np.ndarray) -> Links:
+    """Each mention's cluster, from 0, and the vote for it. `agreement` is of each named entity.
 
     `given` is each mention's given cluster, or -1. One with no name is still kept whole, and apart.
     """
     links = _Links(book, agreement)
     of_node: dict[int, int] = {}
     of_given: dict[int, int] = {}
+    vote_of_node: dict[int, float] = {}
     by_links = ~(chances.is_fixed | _is_learned(book, agreement[chances.entity]))
     rows = zip(
         *(each.tolist() for each in (book.nodes.of_mention, given, by_links, *chances[:3])), strict=True
@@ -90,7 +92,7 @@ def decode(book: Book, chances: Chances, agreement: np.ndarray, given: np.ndarra
     for mention, (node, label, follows_links, named, chance, chance_of_unnamed) in enumerate(rows):
         chosen = of_given.get(label) if label >= 0 else of_node.get(node)
         if chosen is None and chance_of_unnamed == 0 and not follows_links:
-            chosen = named
+            chosen, vote_of_node[node] = named, chance
         if chosen is None:
             votes = links.votes(mention, of_given.values() if label >= 0 else ())
             if not follows_links:
@@ -100,11 +102,13 @@ def decode(book: Book, chances: Chances, agreement: np.ndarray, given: np.ndarra
                     named: chance
                 }
             chosen = max(votes, key=votes.__getitem__)
+            vote_of_node[node] = min(votes[chosen], 1.0)
         links.add(mention, chosen, follows_links)
         of_node[node] = chosen
         if label >= 0:
             of_given[label] = chosen
-    return np.unique(links.cluster, return_inverse=True)[1]
+    probability = np.array([vote_of_node.get(node, 1.0) for node in book.nodes.of_mention.tolist()])
+    return Links(np.unique(links.cluster, return_inverse=True)[1], probability)
 
 
 def _is_learned(book: Book, of_choice: np.ndarray) -> np.ndarray:

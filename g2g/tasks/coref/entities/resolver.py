@@ -13,6 +13,7 @@ from g2g.tasks.coref.entities.candidates import UNNAMED
 from g2g.tasks.coref.entities.mentions import Reading
 from g2g.tasks.coref.entities.network import Graph
 from g2g.tasks.coref.entities.text import Text
+from g2g.tasks.coref.graph import Links
 
 _PET_PASSES = 2
 
@@ -31,7 +32,7 @@ class Resolver(nn.Module):
         return Book.of(text, reading, guessed, self.vocabulary)
 
     @torch.no_grad()
-    def forward(self, book: Book, given: np.ndarray, passes: int) -> list[np.ndarray]:
+    def forward(self, book: Book, given: np.ndarray, passes: int) -> list[Links]:
         """Each mention's cluster after each pass. `given` is each mention's given cluster, or -1."""
         given = np.unique([-1, *given], return_inverse=True)[1][1:] - 1  # numbered without gaps
         labels = book.labels_of_names(given)
