@@ -100,7 +100,7 @@ class RelationGraph:
         check_range("edge_index", edge_index.long(), 0, int(num_nodes))
         check_range("edge_type", edge_type.long(), 0, MAX_INDEX - 1)
         edges = torch.stack([torch.zeros_like(source), target, source, 1 + edge_type.long()])
-        return _whole(edges, (1, int(num_nodes), int(num_nodes)))
+        return with_all_labels(edges, (1, int(num_nodes), int(num_nodes)))
 
     @classmethod
     def from_sparse(cls, labels: Any) -> "RelationGraph":
@@ -108,7 +108,7 @@ class RelationGraph:
 
         Entries that repeat a pair are not summed, which would make up a label. The pair keeps them all.
         """
-        return _whole(*sparse.entries("labels", labels))
+        return with_all_labels(*sparse.entries("labels", labels))
 
     @classmethod
     def stack(cls, graphs: Iterable["RelationGraph"]) -> "RelationGraph":
@@ -125,7 +125,7 @@ class RelationGraph:
             parts.append(torch.stack([items + batch, *rest]))
             items += graph.shape[0]
         num_queries, num_keys = (max(graph.shape[axis] for graph in graphs) for axis in (1, 2))
-        return _whole(torch.cat(parts, dim=1), (items, num_queries, num_keys))
+        return with_all_labels(torch.cat(parts, dim=1), (items, num_queries, num_keys))
 
     @property
     def shape(self) -> torch.Size:
@@ -161,7 +161,9 @@ class RelationGraph:
             return self.stack(self[item] for item in items)
         first = items.start if items else 0
         part = RelationGraph(self._layout.items(first, first + len(items)), self._label_sets)
-        return _whole(torch.stack(part.edges()), part._layout.shape)  # It keeps only the labels that it uses.
+        return with_all_labels(
+            torch.stack(part.edges()), part._layout.shape
+        )  # It keeps only the labels that it uses.
 
     def for_tokens(self, word_ids: Any, spread: str = "first") -> "RelationGraph":
         """From a graph over words to one over their tokens, [B, T, T].
@@ -178,6 +180,7 @@ class RelationGraph:
         if num_words != num_keys:
             raise ValueError(f"expected a graph between one text's words, got shape {list(self.shape)}")
         ids = word_pieces.as_tensor(word_ids).to(self._layout.device)
+        check_range("word_ids", ids, -1, num_words)
         items, length = ids.shape
         edges = torch.stack(self.edges())
         if graphs == 1 and items != 1:
@@ -185,7 +188,9 @@ class RelationGraph:
             edges = torch.cat([batch[None], edges[1:].repeat(1, items)])
         elif graphs != items:
             raise ValueError(f"word_ids: expected a row for each of {graphs} graphs, got {items}")
-        return _whole(word_pieces.over_tokens(edges, ids, num_words, spread), (items, length, length))
+        return with_all_labels(
+            word_pieces.over_tokens(edges, ids, num_words, spread), (items, length, length)
+        )
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "RelationGraph":
         sets = None if self._label_sets is None else self._label_sets.to(device, non_blocking)
@@ -207,8 +212,8 @@ class RelationGraph:
         return f"RelationGraph(shape={self._layout.shape}, num_edges={self.num_edges})"
 
 
-def _whole(edges: Tensor, shape: tuple[int, int, int]) -> RelationGraph:
-    """Of [4, E]. A pair keeps all its labels."""
+def with_all_labels(edges: Tensor, shape: tuple[int, int, int]) -> RelationGraph:
+    """Of int64 batch, row, col and label, [4, E]. A pair keeps all its labels."""
     return RelationGraph(*_from_edges(edges, shape, multi_label=True))
 
 
