@@ -208,8 +208,8 @@ def train(model, collate, data, folder, **arguments):
         ("dataset", {}),
         ("dataset", {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 3}),
         ("dataset", {"dataloader_num_workers": 1, "eval_strategy": "steps", "eval_steps": 1}),
-        ("list", {}),
-        ("stream", {}),
+        pytest.param("list", {}, marks=pytest.mark.slow),
+        pytest.param("stream", {}, marks=pytest.mark.slow),
     ],
 )
 def test_trainer_learns_and_evaluates_as_a_loop_on_the_right_graph(
@@ -240,6 +240,7 @@ def test_trainer_learns_and_evaluates_as_a_loop_on_the_right_graph(
     assert AutoTokenizer.from_pretrained(saved).vocab == tokenizer.vocab
 
 
+@pytest.mark.slow
 def test_word_ids_and_the_tables_rate_reach_a_model_with_adapters(model, tokenizer, collate, tmp_path):
     config = peft.LoraConfig(target_modules=["query"], modules_to_save=["relation_tables"])
     adapted = peft.get_peft_model(model, config)

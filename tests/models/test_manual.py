@@ -20,6 +20,7 @@ from tests.models.test_srl import with_frames
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+TUTORIAL = "docs/tutorial.md"  # It has a test of its own.
 PARTS = ("train", "dev", "test")
 
 
@@ -52,7 +53,7 @@ def user_files(treebank, parser_folder, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != TUTORIAL])
 def test_examples_run(page, user_files, encoder, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(user_files, tmp_path / "user"))
 

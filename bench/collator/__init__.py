@@ -1,0 +1,1 @@
+"""What a batch's graph adds to collating."""
