@@ -53,6 +53,7 @@ def test_the_demo_runs(route, sources, run, home):
     place = run("python", "-c", "import g2g_kernels._cpu as module; print(module.__file__)")
     assert place.startswith(str(home / "env"))
     assert "An unseen remix" in run("g2g", "demo")
+    assert run("python", "-c", "import spacy; print(spacy.blank('en').has_factory('g2g'))") == "True\n"
 
 
 def test_the_packages_carry_types_and_no_data(sources):

@@ -19,7 +19,7 @@ from g2g.formats.document import Document, Sentence, Word
 DEFAULT_LANGUAGE = "en"
 
 _LINE_END = r"(?:\r\n|\r(?!\n)|[\n\x85\u2028])"
-_PARAGRAPH_BREAK = re.compile(rf"{_LINE_END}[^\S\r\n]*{_LINE_END}|\u2029")
+PARAGRAPH_BREAK = re.compile(rf"{_LINE_END}[^\S\r\n]*{_LINE_END}|\u2029")
 _UNSPACED = re.compile(r"[^\s\ufeff]+")
 _ADDRESS = re.compile(r"://|\bwww\.|\w@\w")
 # Words of their own, whatever they touch: dashes and double quotation marks.
@@ -38,7 +38,7 @@ def split(text: str, language: str = DEFAULT_LANGUAGE) -> Document:
     """A blank line ends a paragraph, and so a sentence. A single line break is a space."""
     forms_of = _word_splitter(language)
     document = Document([], text)
-    breaks = [match.end() for match in _PARAGRAPH_BREAK.finditer(text)]
+    breaks = [match.end() for match in PARAGRAPH_BREAK.finditer(text)]
     for start, end in itertools.pairwise([0, *breaks, len(text)]):
         words = []
         for run in _UNSPACED.finditer(text, start, end):
@@ -48,7 +48,7 @@ def split(text: str, language: str = DEFAULT_LANGUAGE) -> Document:
                 offset += len(form)
         if words:
             document.paragraphs.append(len(document.sentences))
-            cuts = itertools.pairwise([0, *_sentence_starts(words, language), len(words)])
+            cuts = itertools.pairwise([0, *sentence_starts(words, language), len(words)])
             document.sentences += [Sentence(_with_full_stop(words[first:stop])) for first, stop in cuts]
     return document
 
@@ -115,7 +115,7 @@ def _parts(run: str) -> Iterator[str]:
                 yield from re.findall(r"\w+|\W", part)
 
 
-def _sentence_starts(words: list[Word], language: str) -> Iterator[int]:
+def sentence_starts(words: list[Word], language: str) -> Iterator[int]:
     """Of all but a paragraph's first sentence."""
     first = next((index for index, word in enumerate(words) if word.form[0].isalnum()), len(words))
     for last, index in _proposed_gaps(words, language):

@@ -1,0 +1,164 @@
+"""The spaCy component "g2g": a parser or a coreference model, on spaCy's own tokens.
+
+spaCy imports this module for every pipeline that it makes, so torch and the models wait until they are used.
+"""
+
+import itertools
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import srsly
+from spacy.language import Language
+from spacy.tokens import Doc, Span, SpanGroup, Token
+from thinc.api import get_torch_default_device
+
+import g2g
+from g2g.errors import InputError
+from g2g.formats.document import Document, Sentence, Word
+from g2g.formats.splitting import PARAGRAPH_BREAK, sentence_starts
+
+CLUSTER_KEY = "coref_clusters_"
+
+
+@Language.factory("g2g")
+class Component:
+    """`nlp.add_pipe("g2g", config={"model": folder})`. A saved pipeline has its own copy of the model."""
+
+    def __init__(self, nlp: Language, name: str, model: str) -> None:
+        self.name, self._language, self._folder = name, nlp.lang or "xx", model
+        self._model: Any = None  # Opened on first use: for a saved pipeline, the folder may be long gone.
+
+    def __call__(self, doc: Doc) -> Doc:
+        return next(self.pipe([doc]))
+
+    def pipe(self, docs: Iterable[Doc], batch_size: int | None = None) -> Iterator[Doc]:
+        """The model makes its own batches, by tokens."""
+        model = self._opened()
+        ahead, behind = itertools.tee((doc, _sentences(doc, self._language)) for doc in docs)
+        predicted = model.predict_many(_as_document(*each) for each in ahead)
+        for (doc, sentences), document in zip(behind, predicted, strict=True):
+            self._write(doc, sentences, document)
+            yield doc
+
+    def to_disk(self, path: str | Path, exclude: Iterable[str] = ()) -> None:
+        self._opened().save_pretrained(path)
+
+    def from_disk(self, path: str | Path, exclude: Iterable[str] = ()) -> Self:
+        self._open(str(path))
+        return self
+
+    def to_bytes(self, exclude: Iterable[str] = ()) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            self.to_disk(folder)
+            files = (path for path in Path(folder).rglob("*") if path.is_file())
+            return srsly.msgpack_dumps({x.relative_to(folder).as_posix(): x.read_bytes() for x in files})
+
+    def from_bytes(self, data: bytes, exclude: Iterable[str] = ()) -> Self:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in srsly.msgpack_loads(data).items():
+                if not (path := Path(folder, name)).resolve().is_relative_to(Path(folder).resolve()):
+                    raise InputError(f"this saved component is damaged: it has a file named {name!r}")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+            return self.from_disk(folder)
+
+    def _opened(self) -> Any:
+        if self._model is None:
+            self._open(self._folder)
+        return self._model
+
+    def _open(self, folder: str) -> None:
+        from g2g import tasks
+        from g2g.show.clusters import CLUSTERS
+        from g2g.show.trees import TREES
+        from g2g.tasks.task_model import TaskModel
+
+        model = g2g.load(folder)
+        view = tasks.get(model.task).view if isinstance(model, TaskModel) else None
+        if view is not TREES and view is not CLUSTERS:
+            raise InputError(
+                f"{folder}: expected a parser or a coreference model, got a {model.config.model_type}"
+            )
+        self._write = _set_trees if view is TREES else _set_clusters
+        self._model = model.to(get_torch_default_device())  # The GPU, after `spacy.require_gpu()`.
+
+
+def _words(tokens: Iterable[Token]) -> list[Token]:
+    """spaCy has tokens for line breaks and extra spaces, which a model never sees."""
+    return [token for token in tokens if not token.text.isspace()]
+
+
+def _as_word(token: Token) -> Word:
+    return Word(token.text, token.idx, token.idx + len(token), upos=token.pos_ or None)
+
+
+def _paragraphs(doc: Doc) -> list[list[Token]]:
+    """The words of each."""
+    breaks = [token.i for token in doc if token.text.isspace() and PARAGRAPH_BREAK.search(token.text)]
+    parts = (_words(doc[start:stop]) for start, stop in itertools.pairwise([0, *breaks, len(doc)]))
+    return [words for words in parts if words]
+
+
+def _sentences(doc: Doc, language: str) -> list[Span]:
+    """They cover the document. Our rules for raw text decide wherever the pipeline has not."""
+    starts = {token.i for token in doc if token.is_sent_start or token.i == 0}
+    if not doc.has_annotation("SENT_START", require_complete=True):
+        for number, words in enumerate(_paragraphs(doc)):
+            proposed = [*([0] if number else []), *sentence_starts([*map(_as_word, words)], language)]
+            starts |= {words[index].i for index in proposed if words[index].is_sent_start is None}
+    return [doc[start:stop] for start, stop in itertools.pairwise([*sorted(starts), len(doc)])]
+
+
+def _as_document(doc: Doc, sentences: list[Span]) -> Document:
+    """With the tags and trees that it has, which some parsers read. A sentence of spaces is left out."""
+    document, openings = Document([], doc.text), {words[0].i for words in _paragraphs(doc)}
+    for tokens in filter(None, map(_words, sentences)):
+        words, numbers = [*map(_as_word, tokens)], {token.i: n for n, token in enumerate(tokens, 1)}
+        for word, token in zip(words, tokens, strict=True):
+            if token.has_dep():
+                word.head = 0 if token.head.i == token.i else numbers.get(token.head.i, 0)
+                word.deprel = "root" if token.dep_ == "ROOT" else token.dep_
+        if tokens[0].i in openings:
+            document.paragraphs.append(len(document.sentences))
+        document.sentences.append(Sentence(words))
+    return document
+
+
+def _set_trees(doc: Doc, sentences: list[Span], document: Document) -> None:
+    """As in spaCy's parser, a root is its own head, labelled ROOT, and a space is a neighbour's "dep"."""
+    heads, labels, words = np.arange(len(doc)), ["dep"] * len(doc), iter(document.words)
+    for sentence in sentences:
+        places = [token.i for token in _words(sentence)]
+        neighbour = places[0] if places else sentence.start
+        for token in sentence:
+            if token.text.isspace():
+                heads[token.i] = neighbour
+            else:
+                word, neighbour = next(words), token.i
+                heads[token.i], labels[token.i] = (
+                    places[word.head - 1] if word.head else token.i,
+                    word.deprel or "dep",
+                )
+    offsets = heads - np.arange(len(doc))
+    ids = [
+        doc.vocab.strings.add(label if offset else "ROOT")
+        for label, offset in zip(labels, offsets, strict=True)
+    ]
+    # All at once, since setting one token's head walks the whole document.
+    doc.from_array(
+        ["HEAD", "DEP"], np.stack([offsets.astype(np.uint64), np.array(ids, dtype=np.uint64)], axis=1)
+    )
+
+
+def _set_clusters(doc: Doc, sentences: list[Span], document: Document) -> None:
+    for key in [key for key in doc.spans if re.fullmatch(rf"{CLUSTER_KEY}\d+", key)]:
+        del doc.spans[key]
+    words = _words(doc)
+    for number, (cluster, name) in enumerate(zip(document.clusters, document.names, strict=True), 1):
+        key = f"{CLUSTER_KEY}{number}"
+        spans = [doc[words[each.words[0]].i : words[each.words[-1]].i + 1] for each in cluster]
+        doc.spans[key] = SpanGroup(doc, name=key, attrs={"name": name}, spans=spans)
