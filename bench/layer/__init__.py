@@ -1,0 +1,1 @@
+"""One layer of a model with relative positions, beside the stock layer."""
