@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from g2g.ops import registration, running
 from g2g.ops.running import NUM_DIFFERENTIABLE, Settings, Tensors
+from g2g_kernels.call import Backend, Call
 
 _PLAIN_TYPES = frozenset((Tensor, nn.Parameter, type(None)))
 
@@ -33,10 +34,13 @@ def weigh_edges(tensors: Tensors, settings: Settings) -> Tensor:
     return torch.ops.g2g.edge_weights.default(*args[:-1], False)
 
 
-def _forward(tensors: Tensors, settings: Settings) -> tuple[Tensor, Tensor]:
+def _forward(tensors: Tensors, settings: Settings) -> tuple[Tensor, Tensor, tuple[Backend, Call] | None]:
+    """The output and stats, and the prepared call if it went straight."""
     if _is_unwatched(tensors):
-        return running.forward(tensors, settings)
-    return torch.ops.g2g.relation_attention.default(*registration.flatten(tensors, settings))
+        prepared = running.prepare(tensors, settings)
+        out, stats = running.forward(tensors, *prepared)
+        return out, stats, prepared
+    return *torch.ops.g2g.relation_attention.default(*registration.flatten(tensors, settings)), None
 
 
 def _is_unwatched(tensors: Tensors) -> bool:
@@ -64,22 +68,26 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
         tensors, settings = args[:-1], args[-1]
-        out, stats = _forward(tensors, settings)
+        out, stats, prepared = _forward(tensors, settings)
         matrix = None if settings.layout is None else settings.layout.matrix
         if matrix is not None:  # It is large and may be the caller's, so autograd must free it and guard it.
             settings = settings._replace(layout=replace(settings.layout, matrix=None))
         ctx.save_for_backward(out, stats, matrix, *tensors)
-        ctx.settings = settings
+        # The prepared call holds the inputs, which hooks such as checkpointing's want to free.
+        may_hold = matrix is None and torch._C._autograd._top_saved_tensors_default_hooks(True) is None
+        ctx.settings, ctx.prepared = settings, prepared if may_hold else None
         return out
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        (grad_out,), settings = grads, ctx.settings
+        (grad_out,), settings, prepared = grads, ctx.settings, ctx.prepared
+        ctx.prepared = None  # The loss may outlive this pass, and the inputs must not.
         out, stats, matrix, *tensors = ctx.saved_tensors
         if matrix is not None:
             settings = settings._replace(layout=replace(settings.layout, matrix=matrix))
         if _is_ordinary(grad_out) and _is_unwatched(tensors):
-            return (*running.backward(grad_out, out, stats, tensors, settings), None, None)
+            prepared = prepared or running.prepare(tensors, settings)
+            return (*running.backward(grad_out, out, stats, tensors, settings, *prepared), None, None)
         args = registration.flatten(tensors, settings)
         return (*registration.gradients(grad_out, out, stats, args), None, None)
 

@@ -117,11 +117,14 @@ def _map_in_turn(op: Any, info: Any, dims: tuple[int | None, ...], *args: Any) -
 
 
 def _forward(*args: Any) -> tuple[Tensor, Tensor]:
-    return running.forward(*_unflatten(args))
+    tensors, settings = _unflatten(args)
+    return running.forward(tensors, *running.prepare(tensors, settings))
 
 
 def _backward(grad_out: Tensor, out: Tensor, stats: Tensor, *args: Any) -> list[Tensor]:
-    return [grad for grad in running.backward(grad_out, out, stats, *_unflatten(args)) if grad is not None]
+    tensors, settings = _unflatten(args)
+    grads = running.backward(grad_out, out, stats, tensors, settings, *running.prepare(tensors, settings))
+    return [grad for grad in grads if grad is not None]
 
 
 def _edge_weights(*args: Any) -> Tensor:

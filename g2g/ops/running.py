@@ -37,9 +37,8 @@ class Settings(NamedTuple):
     mask_needs_grad: bool
 
 
-def forward(tensors: Tensors, settings: Settings) -> tuple[Tensor, Tensor]:
-    """The output, and the `stats` that backward needs."""
-    backend, call = _prepare(tensors, settings)
+def forward(tensors: Tensors, backend: Backend, call: Call) -> tuple[Tensor, Tensor]:
+    """The output, and the `stats` that backward needs. The last two arguments come from `prepare`."""
     if call.position_labels is not None and not call.position_labels.is_meta:
         positions.check_range(tensors[POSITION_LABELS], call.positions.num_rows)
     out, stats = allocate_outputs(tensors[0], tensors[2])
@@ -50,10 +49,15 @@ def forward(tensors: Tensors, settings: Settings) -> tuple[Tensor, Tensor]:
 
 
 def backward(
-    grad_out: Tensor, out: Tensor, stats: Tensor, tensors: Tensors, settings: Settings
+    grad_out: Tensor,
+    out: Tensor,
+    stats: Tensor,
+    tensors: Tensors,
+    settings: Settings,
+    backend: Backend,
+    call: Call,
 ) -> list[Tensor | None]:
     """For each differentiable tensor, its gradient or None."""
-    backend, call = _prepare(tensors, settings)
     query, key, value = (
         empty_like_heads(tensors[0]),
         empty_like_heads(tensors[1]),
@@ -76,7 +80,7 @@ def backward(
 
 def weigh_edges(tensors: Tensors, settings: Settings) -> Tensor:
     """float32 [H, E]."""
-    backend, call = _prepare(tensors, settings, keeps_graph=True)
+    backend, call = prepare(tensors, settings, keeps_graph=True)
     if call.graph is not None and _has_work(call):
         return edge_weights.compute(backend, call, _sum_dtype(call.query)).float()
     num_edges = 0 if call.graph is None else call.graph.num_edges
@@ -100,7 +104,7 @@ def empty_like_heads(x: Tensor, width: int | None = None) -> Tensor:
     return x.new_empty(batch, heads, length, width)
 
 
-def _prepare(tensors: Tensors, settings: Settings, keeps_graph: bool = False) -> tuple[Backend, Call]:
+def prepare(tensors: Tensors, settings: Settings, keeps_graph: bool = False) -> tuple[Backend, Call]:
     """Makes the checks that need the graph's values too."""
     query, key, value = tensors[:3]
     mask, labels = tensors[MASK:]

@@ -2,6 +2,7 @@
 
 import weakref
 
+import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.testing._internal.two_tensor import TwoTensor
@@ -57,11 +58,32 @@ def test_a_gradient_of_zeros_that_has_no_memory():
     assert not query.grad.any()
 
 
-def test_backward_frees_the_inputs_while_the_loss_lives():
-    problem = random_problem(density=1.0, tables=["key"])
+def test_a_checkpoint_keeps_no_input():
+    problem, storages = random_problem(**NO_GRAPH), []
+
+    def layer(x):
+        query = 2 * x
+        storages.append(weakref.ref(query.untyped_storage()))
+        return relation_attention(**problem | {"query": query})
+
+    out = checkpoint(layer, problem["query"].requires_grad_(), use_reentrant=False)
+    assert out.requires_grad and storages[0]() is None
+
+
+def test_a_retained_graph_gives_the_same_gradient_twice():
+    problem = random_problem()
+    query = problem["query"].requires_grad_()
+    loss = relation_attention(**problem).square().sum()
+    first, second = (torch.autograd.grad(loss, query, retain_graph=True)[0] for _ in range(2))
+    assert torch.equal(first, second)
+
+
+@pytest.mark.parametrize("density, kept", [(1.0, ["query", "relations"]), (0.05, ["query"])])
+def test_backward_frees_the_inputs_while_the_loss_lives(density, kept):
+    problem = random_problem(density=density, tables=["key"])
     problem["query"] = 2 * problem["query"].requires_grad_()
     problem["relations"] = problem["relations"].byte()
-    inputs = [weakref.ref(problem[name].untyped_storage()) for name in ("query", "relations")]
+    inputs = [weakref.ref(problem[name].untyped_storage()) for name in kept]
     loss = relation_attention(**problem).sum()
     del problem
     assert all(each() is not None for each in inputs)
