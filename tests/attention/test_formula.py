@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from g2g.diagnostics import accuracy
-from g2g.diagnostics.problems import ALL_TABLES
+from g2g.diagnostics.problems import ALL_TABLES, POSITION_TABLES
 from g2g.ops import RelationGraph
 from g2g_kernels.reference import reference_attention
 from tests.attention.targets import NO_GATE, assert_agrees, in_layout
@@ -29,7 +29,20 @@ def draw_mask(rng, full_shape, dtype):
     return bias.to(rng.choice([dtype, torch.float32]))
 
 
-def draw_problem(target, seed):
+def draw_features(rng, options):
+    """Adds positions, edges_only or a learned mask to the options."""
+    if rng.random() < 0.7:
+        options["reach"] = rng.choice([0, 1, 5, 31, 64, 100, 400])
+        options["position_labels"] = rng.choice([3, 7, 33, 200])
+        options["position_tables"] = rng.sample(POSITION_TABLES, rng.randint(1, 4))
+        options["positions_per_head"] = rng.sample(POSITION_TABLES, rng.randint(0, 4))
+    if "window" not in options and "segments" not in options:
+        options["edges_only"] = rng.random() < 0.3
+    if "attn_mask" in options and options["attn_mask"].is_floating_point():
+        options["attn_mask"].requires_grad_()
+
+
+def draw_problem(target, seed, with_features=False):
     rng = random.Random(seed)
     batch, kv_heads, group = rng.choice([1, 2, 3]), rng.choice([1, 2]), rng.choice([1, 1, 2])
     queries = rng.choice(
@@ -48,6 +61,8 @@ def draw_problem(target, seed):
     if keys == queries and rng.random() < 0.4:
         cuts = [[rng.random() < 3 / keys for _ in range(keys)] for _ in range(rng.choice([batch, 1]))]
         options["segments"] = torch.tensor(cuts).cumsum(1)
+    if with_features:
+        draw_features(rng, options)
     problem = target.problem(
         batch=batch,
         heads=kv_heads * group,
@@ -71,6 +86,8 @@ def draw_problem(target, seed):
         problem["relations"] = problem["relations"][0]
     if "relations" in problem and rng.random() < 0.7:
         problem = in_layout(problem, rng.choice(["edge_list", "matrix"]))
+    if with_features and "relations" in problem and problem["relations"].shape[:-2] == (batch,):
+        problem["return_edge_weights"] = rng.random() < 0.5
     return problem
 
 
@@ -79,6 +96,14 @@ def test_random_shapes_options_and_graphs(target, shard):
     for seed in range(shard, 24 if target.is_interpreted else 60, 6):
         print("seed", seed)
         target.check(draw_problem(target, seed))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", range(6))
+def test_random_problems_with_positions_edges_only_and_learned_masks(target, shard):
+    for seed in range(100 + shard, 124 if target.is_interpreted else 220, 6):
+        print("seed", seed)
+        target.check(draw_problem(target, seed, with_features=True))
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
