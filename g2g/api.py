@@ -9,6 +9,7 @@ from g2g.flags import read_config
 from g2g.formats import files
 from g2g.formats.document import Document
 from g2g.formats.splitting import DEFAULT_LANGUAGE
+from g2g.metrics import facts
 from g2g.tasks.options import TrainingOptions, path_or_document
 
 Path = str | os.PathLike[str]
@@ -69,17 +70,28 @@ def train(
 
 
 def evaluate(
-    task: str, gold: Data, predicted: Data, *, input_format: str | None = None, **flags: Any
-) -> dict[str, float]:
+    task: str,
+    gold: Data,
+    predicted: Data,
+    *,
+    input_format: str | None = None,
+    by_label: bool = False,
+    **flags: Any,
+) -> dict[str, Any]:
     """The scores of `task` in percent, as `g2g evaluate --json` prints them.
 
     `gold` and `predicted` are a path, a list of paths, or Documents. `input_format` stands in for the files'
-    suffixes, and `flags` are the task's own by name, such as `singletons=False`.
+    suffixes, and `flags` are the task's own by name, such as `singletons=False`. `by_label` adds that key,
+    with each label's scores, counts and confusions.
     """
     declared = tasks.get(task)
     options = declared.scoring_options.of(flags)
-    sides = (declared.annotated(_items(side), input_format) for side in (gold, predicted))
-    return declared.score(*sides, **vars(options))
+    keys, found = (declared.annotated(_items(side), input_format) for side in (gold, predicted))
+    if not by_label:
+        return declared.score(keys, found, **vars(options))
+    sides = [*keys], [*found]
+    scores = declared.score(*sides, **vars(options))
+    return scores | {"by_label": facts.by_label(declared.compared(*sides, options))}
 
 
 def training_options(task: str, flags: dict[str, Any]) -> TrainingOptions:

@@ -2,12 +2,17 @@
 
 import argparse
 import json
-import warnings
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
 from g2g import api, tasks
 from g2g.cli import options as shared
-from g2g.flags import spelled
 from g2g.tasks.task import Task
+
+_SHOWN_CONFUSIONS = 10
+_NOTHING = "(nothing)"
+_COLUMNS = {"precision": ".2f", "recall": ".2f", "f1": ".2f", "count": "d", "predicted": "d"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,28 +20,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("gold", metavar="GOLD")
     parser.add_argument("predicted", metavar="PREDICTED")
     shared.add_input_format(parser)
-    parser.add_argument("--json", action="store_true", help="print one flat JSON object, in percent")
-    shared.add_flags(parser, _scoring_options())
-
-
-def _scoring_options() -> shared.ByTask:
-    return {task.name: task.scoring_options for task in tasks.every()}
+    parser.add_argument("--json", action="store_true", help="print one JSON object, in percent")
+    parser.add_argument("--by-label", action="store_true", help="also each label's scores, and confusions")
+    shared.add_flags(parser, shared.scoring_options())
 
 
 def run(arguments: argparse.Namespace) -> int:
-    flags = {"input_format": arguments.input_format}
-    for name, value in shared.typed(arguments, _scoring_options()).items():
-        if name in tasks.get(arguments.task).scoring_options.flags():
-            flags[name] = value
-        else:
-            warnings.warn(f"{spelled(name)} has no effect on {arguments.task}", stacklevel=1)
-    scores = api.evaluate(arguments.task, arguments.gold, arguments.predicted, **flags)
-    lines = (_line(tasks.get(arguments.task), name, value) for name, value in scores.items())
-    print(json.dumps(scores) if arguments.json else "\n".join(lines))
+    task = tasks.get(arguments.task)
+    flags = shared.scoring_flags(task, arguments)
+    flags |= {"input_format": arguments.input_format, "by_label": arguments.by_label}
+    scores = api.evaluate(task.name, arguments.gold, arguments.predicted, **flags)
+    print(json.dumps(scores) if arguments.json else "\n".join(_report(task, scores)))
     return 0
 
 
-def _line(task: Task, name: str, value: float) -> str:
-    if isinstance(value, bool):
-        return task.conventions.get((name, value), f"{name} {'count' if value else 'do not count'}")
-    return f"{name.upper()} {value:.2f}"
+def _report(task: Task, scores: dict[str, Any]) -> Iterator[str]:
+    for name, value in scores.items():
+        if name == "by_label":
+            yield from (*_labels(value), *_confusions(value))
+        elif isinstance(value, bool):
+            yield task.conventions.get((name, value), f"{name} {'count' if value else 'do not count'}")
+        else:
+            yield f"{name.upper()} {value:.2f}"
+
+
+def _labels(by_label: dict[str, Any]) -> Iterator[str]:
+    """The label comes last, so that one of any length or script leaves the columns straight."""
+    yield "\n" + "  ".join(f"{name:>9}" for name in _COLUMNS) + "  label"
+    for label, row in by_label.items():
+        yield "  ".join(f"{row[name]:9{form}}" for name, form in _COLUMNS.items()) + f"  {label}"
+
+
+def _confusions(by_label: dict[str, Any]) -> Iterator[str]:
+    counts = Counter[str]()
+    for label, row in by_label.items():
+        counts.update({f"{label} -> {other}": count for other, count in row["confusions"].items()})
+        counts.update({f"{label} -> {_NOTHING}": row["missed"], f"{_NOTHING} -> {label}": row["spurious"]})
+    if commonest := (+counts).most_common(_SHOWN_CONFUSIONS):
+        yield f"\n{'count':>9}  gold -> predicted"
+        yield from (f"{count:9}  {pair}" for pair, count in commonest)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from g2g.formats import files
 from g2g.formats.document import Document
 from g2g.formats.splitting import DEFAULT_LANGUAGE
 from g2g.tasks.options import PredictionOptions
+from g2g.tasks.task import Task
 
 ByTask = Mapping[str, type[Options]]
 
@@ -74,6 +76,18 @@ def add_prediction(parser: argparse.ArgumentParser) -> None:
 
 def _prediction_options() -> ByTask:
     return {task.name: task.prediction_options for task in tasks.every()}
+
+
+def scoring_options() -> ByTask:
+    return {task.name: task.scoring_options for task in tasks.every()}
+
+
+def scoring_flags(task: Task, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those that were typed, and that this task has."""
+    given, own = typed(arguments, scoring_options()), task.scoring_options.flags()
+    for name in (name for name in given if name not in own):
+        warnings.warn(f"{spelled(name)} has no effect on {task.name}", stacklevel=1)
+    return {name: value for name, value in given.items() if name in own}
 
 
 def typed_for_model(arguments: argparse.Namespace) -> list[str]:

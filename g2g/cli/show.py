@@ -7,6 +7,7 @@ from pathlib import Path
 from g2g import tasks
 from g2g.cli import options as shared
 from g2g.errors import InputError
+from g2g.flags import spelled
 from g2g.formats import files
 from g2g.show import page
 
@@ -16,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="PAGE.html", default=files.STREAM)
     parser.add_argument("--model", metavar="DIR", help="draw this model's predictions and their refinement")
     parser.add_argument("--task", choices=tasks.TABLE, help="whose annotation to draw (default: by the file)")
+    parser.add_argument("--gold", metavar="FILE", help="mark what is wrong and what is missing, by this file")
     shared.add_prediction(parser)
+    shared.add_flags(parser, shared.scoring_options())
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -30,8 +33,19 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         for name in shared.typed_for_model(arguments):
             warnings.warn(f"{name} has no effect without --model", stacklevel=1)
-        task = tasks.get(arguments.task) if arguments.task else tasks.guess(arguments.file)
+        telling = arguments.gold if arguments.gold and arguments.file == files.STREAM else arguments.file
+        task = tasks.get(arguments.task) if arguments.task else tasks.guess(telling)
         documents = shared.read_input(task.layouts, arguments)
+    title = Path(arguments.file).name
+    if arguments.gold:
+        has_suffix = files.first_file(arguments.gold, task.layouts) is not None
+        gold = task.annotated([arguments.gold], None if has_suffix else arguments.input_format)
+        scoring = task.scoring_options.of(shared.scoring_flags(task, arguments))
+        parts = page.write_errors(task.compared(gold, documents, scoring), title, task.view)
+    else:
+        for name in shared.typed(arguments, shared.scoring_options()):
+            warnings.warn(f"{spelled(name)} has no effect without --gold", stacklevel=1)
+        parts = page.write(documents, title, task.view)
     with files.replacing(arguments.output) as file:
-        file.writelines(page.write(documents, Path(arguments.file).name, task.view))
+        file.writelines(parts)
     return 0

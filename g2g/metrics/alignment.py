@@ -1,5 +1,6 @@
 """Matches the words of two tokenisations of one text, by the rules of the CoNLL 2018 shared task."""
 
+import bisect
 import itertools
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -43,6 +44,12 @@ def align(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> dict[int, 
         else:
             j += 1
     return pairs
+
+
+def sentence_numbers(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> list[int]:
+    """For each gold word, the predicted sentence in which it begins. Each sentence has words."""
+    starts = [word.start for word in _place(predicted)[1] if word.position == 0]
+    return [bisect.bisect_right(starts, word.start) - 1 for word in _place(gold)[1]]
 
 
 def _without_spaces(form: str) -> str:

@@ -1,13 +1,24 @@
 """UAS and LAS as the UD scorer has them: punctuation counts, and a relation's subtype does not."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from g2g.errors import InputError
-from g2g.formats.document import Document, Sentence, Tree, sentences_of
+from g2g.formats.document import Document, Sentence, Tree, nonempty_sentences, sentences_of
 from g2g.formats.trees import tree_of
-from g2g.metrics.alignment import align
+from g2g.metrics.alignment import align, sentence_numbers
+from g2g.metrics.facts import Comparison, Fact
+from g2g.metrics.pairing import one_by_one
 
 _ROOT = -1
+
+
+class Elsewhere(NamedTuple):
+    """A gold word that a predicted sentence lacks, since the text was split otherwise."""
+
+    number: int  # through the gold data
+    form: str
 
 
 def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, float]:
@@ -25,6 +36,27 @@ def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, 
             labelled += deprel == gold_deprel
     words = (len(gold_arcs) + len(predicted_arcs)) / 2
     return {"uas": 100 * attached / words, "las": 100 * labelled / words}
+
+
+def compare(gold: Iterable[Document], predicted: Iterable[Document]) -> Iterator[Comparison]:
+    """A fact's place is a predicted sentence's word, from 0. Its detail is the head, or for a root itself."""
+    keys, singles = nonempty_sentences(gold), [*one_by_one(predicted)]
+    found, forms = [*sentences_of(singles)], [form for key in keys for form in key.forms]
+    from_gold = {gold_word: word for word, gold_word in align(keys, found).items()}
+    starts = [0, *itertools.accumulate(len(sentence.words) for sentence in found)]
+
+    def local(gold_word: int, sentence: int) -> int | Elsewhere:
+        word = from_gold.get(gold_word, -1)
+        is_own = starts[sentence] <= word < starts[sentence + 1]
+        return word - starts[sentence] if is_own else Elsewhere(gold_word, forms[gold_word])
+
+    expected = [set[Fact]() for _ in found]
+    for word, ((head, deprel), at) in enumerate(zip(_arcs(keys), sentence_numbers(keys, found), strict=True)):
+        expected[at].add(Fact(local(word, at), deprel, local(word if head == _ROOT else head, at)))
+    for single, facts in zip(singles, expected, strict=True):
+        arcs = enumerate(_arcs(single.sentences))
+        own = {Fact(word, deprel, word if head == _ROOT else head) for word, (head, deprel) in arcs}
+        yield Comparison(single, facts, own)
 
 
 def las_of_trees(pairs: Sequence[tuple[Tree, Tree]]) -> float:

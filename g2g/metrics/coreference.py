@@ -1,7 +1,8 @@
 """MUC, B-cubed and CEAF-e as the CoNLL-2012 scorer has them: counts are pooled over documents."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,10 +10,17 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from g2g.errors import InputError
 from g2g.formats.document import Document, Span
+from g2g.metrics.facts import Comparison, Fact
 from g2g.metrics.pairing import f1, paired_documents
 
 METRICS = ("muc", "b3", "ceafe")
+SINGLETON, UNMATCHED = "(singleton)", "(other entity)"
 Clusters = Sequence[Sequence[Span]]
+
+
+class Entity(NamedTuple):
+    number: int
+    name: str
 
 
 def score(
@@ -22,6 +30,45 @@ def score(
     if not any(key for key, _ in pairs):
         raise InputError("the gold data has no mentions")
     return score_clusters(pairs, singletons)
+
+
+def compare(
+    gold: Iterable[Document], predicted: Iterable[Document], singletons: bool
+) -> Iterator[Comparison]:
+    """A fact is a mention's words and its gold `Entity`. The label is that one's name, and its document's.
+
+    A predicted cluster stands for the entity that it is matched with, one to one, so that the most mentions
+    are right. The facts' F1 is then CEAF-m.
+    """
+    pairs = paired_documents(gold, predicted)
+    for number, (key, own) in enumerate(pairs, 1):
+        expected, found = (_entities(side, singletons) for side in comparable(key, own.clusters))
+        shared = Counter((found[words], entity) for words, entity in expected.items() if words in found)
+        matched = _best_matching(_sides(shared), np.array([*shared.values()], dtype=float))
+        prefix = f"{key.name or number}: " if len(pairs) > 1 else ""
+        about = {
+            entity: (name if name == SINGLETON else prefix + name, Entity(entity, name))
+            for entity, name in _names(key, expected).items()
+        }
+        of_cluster = {cluster: about[entity] for cluster, entity in matched.items()}
+        yield Comparison(
+            own,
+            {Fact(words, *about[entity]) for words, entity in expected.items()},
+            {Fact(words, *of_cluster.get(cluster, (UNMATCHED, None))) for words, cluster in found.items()},
+        )
+
+
+def _names(gold: Document, entities: dict[range, int]) -> dict[int, str]:
+    """Each entity's name. A repeated one is numbered."""
+    name_of: dict[int, str] = {}
+    for name, cluster in zip(gold.names, gold.clusters, strict=True):
+        for span in (span for span in cluster if span.words in entities):
+            name_of.setdefault(entities[span.words], name)
+    labels, seen = {}, Counter[str]()
+    for entity, size in Counter(entities.values()).most_common():
+        seen[name := name_of[entity]] += 1
+        labels[entity] = SINGLETON if size == 1 else name + f" ({seen[name]})" * (seen[name] > 1)
+    return labels
 
 
 def comparable(gold: Document, predicted: Clusters) -> tuple[Clusters, Clusters]:
@@ -61,10 +108,11 @@ def _entities(clusters: Clusters, singletons: bool) -> dict[range, int]:
 
 def _counts(gold: dict[range, int], predicted: dict[range, int]) -> np.ndarray:
     shared = Counter((predicted[words], entity) for words, entity in gold.items() if words in predicted)
-    sides = np.array([*shared], dtype=int).reshape(-1, 2).T  # the clusters of each pair that overlaps
-    overlap = np.array([*shared.values()], dtype=float)
+    sides, overlap = _sides(shared), np.array([*shared.values()], dtype=float)
     sizes = [np.bincount(np.array([*side.values()], dtype=int)) for side in (predicted, gold)]
-    aligned = _best_alignment(sides, 2 * overlap / (sizes[0][sides[0]] + sizes[1][sides[1]]))
+    similarity = 2 * overlap / (sizes[0][sides[0]] + sizes[1][sides[1]])
+    matched = _best_matching(sides, similarity)
+    aligned = similarity[[matched.get(row) == column for row, column in shared]].sum()
     by_side = [
         [
             ((overlap - 1).sum(), (size - 1).sum()),
@@ -76,11 +124,17 @@ def _counts(gold: dict[range, int], predicted: dict[range, int]) -> np.ndarray:
     return np.array(by_side).swapaxes(0, 1)
 
 
-def _best_alignment(sides: np.ndarray, similarity: np.ndarray) -> float:
+def _sides(shared: Iterable[tuple[int, int]]) -> np.ndarray:
+    """[2, pairs]: the clusters of each pair that overlaps."""
+    return np.array([*shared], dtype=int).reshape(-1, 2).T
+
+
+def _best_matching(sides: np.ndarray, similarity: np.ndarray) -> dict[int, int]:
     """Sparse, since a book has thousands of entities. A row may take a spare column, worth nothing."""
     if not len(similarity):
-        return 0.0
+        return {}
     shifted = sparse.coo_array((1 + similarity, tuple(sides)))  # The matcher takes a zero for no edge.
     matrix = sparse.hstack([shifted, sparse.eye_array(shifted.shape[0])], format="csr")
     rows, columns = min_weight_full_bipartite_matching(sparse.csr_matrix(matrix), maximize=True)
-    return float((matrix[rows, columns] - 1).sum())
+    pairs = zip(rows.tolist(), columns.tolist(), strict=True)
+    return {row: column for row, column in pairs if column < shifted.shape[1]}

@@ -1,10 +1,11 @@
 """Labelled edges: one is right if its two ends and its label are."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from g2g.errors import InputError
 from g2g.formats.document import Document, Edge, Sentence, error_at
-from g2g.metrics.pairing import overlap_scores, paired_sentences
+from g2g.metrics.facts import Comparison, Fact
+from g2g.metrics.pairing import beside_gold, overlap_scores, paired_sentences
 
 
 def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, float]:
@@ -12,6 +13,16 @@ def score(gold: Iterable[Document], predicted: Iterable[Document]) -> dict[str, 
     if not any(key for key, _ in pairs):
         raise InputError("the gold data has no edges")
     return overlap_scores(pairs)
+
+
+def compare(gold: Iterable[Document], predicted: Iterable[Document]) -> Iterator[Comparison]:
+    """A fact's place is an edge's two ends."""
+    for key, found in beside_gold(gold, predicted):
+        yield Comparison(found, _facts(key), _facts(found.sentences[0]))
+
+
+def _facts(sentence: Sentence) -> set[Fact]:
+    return {Fact((source, target), label) for source, target, label in edges_of(sentence)}
 
 
 def edges_of(sentence: Sentence) -> list[Edge]:

@@ -1,5 +1,6 @@
 """Sets predictions beside the gold annotation of the same words."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Set
 
@@ -45,6 +46,21 @@ def paired_documents(
                 "in the prediction"
             )
     return list(zip(gold, predicted, strict=True))
+
+
+def one_by_one(documents: Iterable[Document]) -> Iterator[Document]:
+    """Each sentence that has words or nodes, as a document that keeps the name of its own."""
+    for document in documents:
+        for sentence in (x for x in document.sentences if x.words or x.nodes):
+            yield dataclasses.replace(document, sentences=[sentence], clusters=[], paragraphs=[])
+
+
+def beside_gold(
+    gold: Iterable[Document], predicted: Iterable[Document]
+) -> Iterator[tuple[Sentence, Document]]:
+    """`paired_sentences`, with each predicted one as `one_by_one` gives it."""
+    singles, copies = itertools.tee(one_by_one(predicted))
+    return ((key, single) for (key, _), single in zip(paired_sentences(gold, copies), singles, strict=True))
 
 
 def paired_sentences(

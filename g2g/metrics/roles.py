@@ -5,7 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from g2g.errors import InputError
 from g2g.formats.document import Document, Frame, Sentence, sentences_of
 from g2g.formats.srl import brackets
-from g2g.metrics.pairing import overlap_scores, paired_sentences
+from g2g.metrics.facts import Comparison, Fact
+from g2g.metrics.pairing import beside_gold, overlap_scores, paired_sentences
+
+SENSE = "(sense)"
+Parts = tuple[range, ...]  # an argument's words, and those of its continuations
 
 
 def score(gold: Iterable[Document], predicted: Iterable[Document], senses: bool) -> dict[str, float]:
@@ -16,6 +20,13 @@ def score(gold: Iterable[Document], predicted: Iterable[Document], senses: bool)
     return overlap_scores(
         (_facts(key, _has_spans(key), senses), _facts(found, _has_spans(key), senses)) for key, found in pairs
     )
+
+
+def compare(gold: Iterable[Document], predicted: Iterable[Document], senses: bool) -> Iterator[Comparison]:
+    """A fact's place is a predicate's word with an argument's `Parts`, or with none for its sense."""
+    for key, found in beside_gold(gold, predicted):
+        own = key if key.frames is None else found.sentences[0]  # Without gold, nothing counts.
+        yield Comparison(found, _facts(key, _has_spans(key), senses), _facts(own, _has_spans(key), senses))
 
 
 def counts_senses(gold: Sequence[Document]) -> bool:
@@ -31,21 +42,21 @@ def _has_spans(sentence: Sentence) -> bool:
     return any(len(argument.words) > 1 for frame in sentence.frames or () for argument in frame.arguments)
 
 
-def _facts(sentence: Sentence, as_spans: bool, senses: bool) -> set[object]:
-    facts: set[object] = set()
+def _facts(sentence: Sentence, as_spans: bool, senses: bool) -> set[Fact]:
+    facts: set[Fact] = set()
     for frame in sentence.frames or ():
         arguments = _joined(frame) if as_spans else _separate(frame)
-        facts.update((frame.head, *argument) for argument in arguments)
+        facts.update(Fact((frame.head, parts), role) for role, parts in arguments)
         if senses:  # The lemma does not count.
-            facts.add((frame.head, (frame.sense or "").rpartition(".")[2].lstrip("0")))
+            facts.add(Fact((frame.head, ()), SENSE, (frame.sense or "").rpartition(".")[2].lstrip("0")))
     return facts
 
 
-def _separate(frame: Frame) -> Iterator[tuple[str, object]]:
-    return ((role, span.words) for span in frame.arguments for role in span.role.split("|") if role != "C-V")
+def _separate(frame: Frame) -> Iterator[tuple[str, Parts]]:
+    return ((role, (x.words,)) for x in frame.arguments for role in x.role.split("|") if role != "C-V")
 
 
-def _joined(frame: Frame) -> Iterator[tuple[str, object]]:
+def _joined(frame: Frame) -> Iterator[tuple[str, Parts]]:
     """A continuation is part of the latest argument with its role, or else an argument itself."""
     joined: list[tuple[str, list[range]]] = []
     for argument in sorted(frame.arguments, key=lambda span: span.words.start):

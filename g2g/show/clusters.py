@@ -3,16 +3,20 @@
 import html
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 
-from g2g.formats.document import Document, Span
-from g2g.show.page import Section, View
+from g2g.formats import captions, conllu
+from g2g.formats.document import Document, Sentence, Span
+from g2g.metrics.facts import Comparison
+from g2g.show import lettering
+from g2g.show.page import Section, Switch, View
 from g2g.show.spans import Mark, hue, marked
 
 _SHOWN_WORDINGS = 5
 _STYLE = """
 section:has(.cast) { content-visibility: visible }
 .book { display: grid; grid-template-columns: minmax(12rem, 20rem) minmax(0, 50rem); gap: 2rem }
-.cast { position: sticky; top: 1rem; align-self: start; max-height: 94vh;
+.cast { position: sticky; top: 2.5rem; align-self: start; max-height: 90vh;
   display: flex; flex-direction: column }
 .cast ol { overflow-y: auto; list-style: none; margin: 0; padding: 0 }
 .cast li { content-visibility: auto; contain-intrinsic-size: auto 3.5rem }
@@ -23,6 +27,8 @@ section:has(.cast) { content-visibility: visible }
 .cast li bdi { font-weight: bold }
 .steps { min-height: 2rem } .steps:not(.on) button { display: none }
 .text p { content-visibility: auto; contain-intrinsic-size: auto 6rem; margin: .5rem 0; padding: 2px }
+.text .id { color: var(--faint); font-size: .7em; unicode-bidi: isolate; user-select: none }
+&:has(.ids:not(:checked)) .id { display: none }
 .text mark[data-entity] { cursor: pointer }
 .following mark:not(.followed) { background: none; border: 0; padding: 0 }
 .following mark:not(.followed) > sub { display: none }
@@ -65,18 +71,34 @@ for (const book of document.querySelectorAll(".book")) {
 _STEPS = '<button data-step="-1">Previous</button> <button data-step="1">Next</button> <output></output>'
 
 
-def _sections(document: Document) -> list[Section]:
+def _sections(document: Document, compared: Comparison | None = None) -> list[Section]:
     """Entities are numbered commonest first. A singleton has no number and no colour."""
     named = sorted(zip(document.names, document.clusters, strict=True), key=lambda each: -len(each[1]))
     entities = [(name, cluster) for name, cluster in named if len(cluster) > 1]
-    marks = [Mark(cluster[0].words, "", None) for _, cluster in named if len(cluster) == 1]
+    marks = [Mark(x[0].words, "", None, probability=x[0].probability) for _, x in named if len(x) == 1]
     items = []
     for number, (name, cluster) in enumerate(entities, 1):
-        marks += [Mark(span.words, str(number), number, entity=number) for span in cluster]
+        marks += [Mark(x.words, str(number), number, number, probability=x.probability) for x in cluster]
         items.append(_listed(number, name, cluster))
     cast = f'<nav class="cast"><div class="steps">{_STEPS}</div><ol>{"".join(items)}</ol></nav>'
-    text = "".join(f'<p dir="auto">{paragraph}</p>' for paragraph in _paragraphs(document, marks))
-    return [(document.name or "", f'<div class="book">{cast}<div class="text">{text}</div></div>')]
+    marks = _with_errors(marks, compared) if compared else marks
+    text = "".join(_paragraphs(document, marks, compared is not None))
+    body = f'<div class="book">{cast}<div class="text">{text}</div></div>'
+    return [Section(document.name or "", body, direction=lettering.direction(x.form for x in document.words))]
+
+
+def _with_errors(marks: list[Mark], compared: Comparison) -> list[Mark]:
+    """A mention in the wrong cluster, and one that was not found, name their gold entity."""
+    wrong = {fact.place for fact in compared.wrong}
+    missing = {fact.place: fact.detail.name for fact in compared.missing}
+    shown = []
+    for mark in marks:
+        if mark.words in wrong or mark.words in missing:
+            label = f"{mark.label} → {missing.pop(mark.words, '(not in gold)')}"
+            mark = mark._replace(label=label, kind="wrong")
+        shown.append(mark)
+    absent = sorted(missing, key=lambda words: (words.start, words.stop))
+    return shown + [Mark(words, missing[words], None, kind="missing") for words in absent]
 
 
 def _listed(number: int, name: str, cluster: list[Span]) -> str:
@@ -86,15 +108,34 @@ def _listed(number: int, name: str, cluster: list[Span]) -> str:
     return f'<li><button data-entity="{number}" style="--hue:{hue(number)}">{label}</button></li>'
 
 
-def _paragraphs(document: Document, marks: list[Mark]) -> list[str]:
+def _paragraphs(document: Document, marks: list[Mark], has_gold: bool) -> Iterator[str]:
     """Where they are not known, each sentence is one."""
+
+    def class_of(text: str) -> str:
+        has_errors = any(f' class="{kind}">' in text for kind in ("wrong", "missing"))  # Words' > is escaped.
+        return ' class="right"' if has_gold and not has_errors else ""
+
     starts = {*document.paragraphs} or range(len(document.sentences))
     paragraph = itertools.accumulate(number in starts for number in range(len(document.sentences)))
-    of_lines = (own for own, sentence in zip(paragraph, document.sentences, strict=True) if sentence.words)
-    lines = zip(of_lines, marked(document.sentences, marks, document.text), strict=True)
-    return [
-        " ".join(line for _, line in group) for _, group in itertools.groupby(lines, lambda each: each[0])
-    ]
+    numbered = ((own, x) for own, x in zip(paragraph, document.sentences, strict=True) if x.words)
+    lines = zip(numbered, marked(document.sentences, marks, document.text), strict=True)
+    for _, group in itertools.groupby(lines, lambda each: each[0][0]):
+        spans = (f"<span{class_of(line)}>{_id_of(document, x)}{line}</span>" for (_, x), line in group)
+        text = " ".join(spans)
+        yield f"<p{class_of(text)}>{text}</p>"
 
 
-CLUSTERS = View(_sections, lambda document: bool(document.clusters), _STYLE, _SCRIPT)
+def _id_of(document: Document, sentence: Sentence) -> str:
+    has_own = sentence.source.layout == conllu.LAYOUT  # A record's id is its document's.
+    own = captions.sentence_id(document, sentence) if has_own else ""
+    return f'<small class="id">{html.escape(own)}</small> ' if own else ""
+
+
+CLUSTERS = View(
+    _sections,
+    lambda document: bool(document.clusters),
+    _STYLE,
+    _SCRIPT,
+    with_errors=lambda compared: _sections(compared.document, compared),
+    switches=(Switch("ids", "Show sentence ids", is_on=True, needs='<small class="id">'),),
+)

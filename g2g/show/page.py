@@ -1,73 +1,217 @@
-"""The page around each sentence's or document's annotation."""
+"""The page around each sentence's or document's annotation. Its switches need no script."""
 
 import html
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
+from g2g.formats import captions
 from g2g.formats.document import Document, Sentence
+from g2g.metrics.facts import Comparison, Fact
+from g2g.show import lettering
 
-Section = tuple[str, str]  # a heading as plain text, and a body as HTML
-
-_PAGE_STYLE = ":root { color-scheme: light dark } body { margin: 2rem }"
+_PAGE_STYLE = ":root { color-scheme: light dark } body { margin: 1rem 1.25rem }"
 _STYLE = """
---change: light-dark(#c2410c, #fdba74);
+--change: light-dark(#c2410c, #fdba74); --wrong: light-dark(#c1121f, #ff8a8a);
+--missing: light-dark(#1d4ed8, #93c5fd); --faint: light-dark(#5f6368, #a8adb3);
 font: 15px/1.5 system-ui, sans-serif; color: CanvasText; background: Canvas;
 section { border-top: 1px solid #8884; padding: .5rem 0 1rem; content-visibility: auto;
   contain-intrinsic-size: auto 200px }
-h2 { font-size: 1rem; font-weight: normal; margin: .3rem 0 } h2 span { color: GrayText; margin-right: .6em }
+h2 { font-size: 1rem; font-weight: normal; margin: .3rem 0 }
+h2 > span { color: var(--faint); margin-inline-end: .6em; unicode-bidi: isolate }
+h2.document { font-size: 1.2rem; font-weight: bold; margin-top: 1.5rem }
+[id] { scroll-margin-top: 3rem }
 h3 { font-size: .9rem; margin: .8rem 0 0 } ul { margin: .2rem 0 }
 summary { cursor: pointer; color: var(--change) }
-figure { margin: 0; overflow-x: auto }
-svg text { font: 15px monospace; text-anchor: middle; fill: CanvasText; white-space: pre }
-svg text[class] { font-size: 11px; stroke: Canvas; stroke-width: 5;
-  stroke-linejoin: round; paint-order: stroke }
-svg path { fill: none; stroke: GrayText } svg path.input { stroke-dasharray: 3 3 }
-svg path.changed { stroke: var(--change); stroke-width: 2 } svg text.changed { fill: var(--change) }
-p { max-width: 60rem; line-height: 2; margin: .2rem 0 } p > small { display: inline-block; min-width: 7em }
+header { position: sticky; top: 0; z-index: 1; background: Canvas; padding: .4rem 0;
+  display: flex; flex-wrap: wrap; gap: .2rem 2rem }
+header .wrong { color: var(--wrong) } header .missing, p.note { color: var(--missing) }
+.contents ol { display: grid; grid-template-columns: repeat(auto-fill, minmax(22rem, 1fr)); gap: 0 3rem;
+  max-height: 12rem; overflow-y: auto; overflow-wrap: anywhere; padding-inline-start: 3rem; margin: .3rem 0 }
+&:has(.errors:checked) .right { display: none }
+p { max-width: 60rem; line-height: 2; margin: .2rem 0 }
+p > small { display: inline-block; min-width: 7em }
+ruby { ruby-position: under; ruby-align: center } rt { color: var(--faint); padding: 0 .2em }
 mark { color: inherit; background: none; border: 1px solid #8888; border-radius: 4px; padding: 1px 3px }
 mark[style] { background: light-dark(hsl(var(--hue) 85% 86%), hsl(var(--hue) 45% 26%)) }
-sub { font-size: .65em; line-height: 0; margin-left: .25em; user-select: none }
+mark.wrong { border: 2px solid var(--wrong) } mark.wrong > sub { color: var(--wrong) }
+mark.missing { border: 2px dashed var(--missing) } mark.missing > sub { color: var(--missing) }
+sub { font-size: .7em; line-height: 0; margin-inline-start: .25em; user-select: none; display: inline-block;
+  direction: ltr; white-space: nowrap }
 """
+
+
+class Section(NamedTuple):
+    heading: str  # plain text
+    body: str  # HTML
+    id: str = ""  # the file's own
+    direction: str = "ltr"
+    heading_html: str = ""  # in place of `heading`
+
+
+class Switch(NamedTuple):
+    """A check box, for a view's style sheet to look at."""
+
+    name: str  # its class
+    text: str
+    is_on: bool = False
+    needs: str = ""  # A page without this HTML has no use for it.
 
 
 @dataclass(frozen=True)
 class View:
     """How one kind of annotation is drawn."""
 
-    sections: Callable[[Document], Iterable[Section]]
+    sections: Callable[[Document], Iterable[Section | tuple[str, str]]]
     has_annotation: Callable[[Document], bool]  # whether a notebook draws a document this way
     style: str = ""  # CSS rules; they apply only within the drawing
     script: str = ""  # JavaScript, run at the end of a page. A notebook draws without it.
+    with_errors: Callable[[Comparison], Iterable[Section]] | None = None  # in place of `sections`
+    switches: tuple[Switch, ...] = ()
 
 
-def by_sentence(draw: Callable[[Sentence], str], has_annotation: Callable[[Sentence], object]) -> View:
+class Shown(NamedTuple):
+    """A sentence, and what a drawing of it needs."""
+
+    sentence: Sentence
+    tags: list[str]
+    direction: str
+    wrong: Sequence[Fact]
+    missing: Sequence[Fact]
+
+
+class _Chapter(NamedTuple):
+    """A document as its reader sees it. Many layouts are read as one `Document` for each sentence."""
+
+    name: str
+    sections: list[tuple[Section, bool]]  # each with whether it is known to be right
+
+
+def by_sentence(
+    draw: Callable[[Shown], str],
+    has_annotation: Callable[[Sentence], object],
+    style: str = "",
+    switches: tuple[Switch, ...] = (),
+    tags_in_heading: bool = False,
+) -> View:
     """A view with a section for each sentence."""
 
-    def sections(document: Document) -> Iterator[Section]:
-        sentences = (sentence for sentence in document.sentences if sentence.words or sentence.nodes)
-        return ((" ".join(sentence.forms), draw(sentence)) for sentence in sentences)
+    def sections(
+        document: Document, wrong: Sequence[Fact] = (), missing: Sequence[Fact] = ()
+    ) -> Iterator[Section]:
+        for sentence in (sentence for sentence in document.sentences if sentence.words or sentence.nodes):
+            tags, direction = captions.tags(document, sentence), lettering.direction(sentence.forms)
+            body = draw(Shown(sentence, tags, direction, wrong, missing))
+            tagged = " ".join(map(_tagged, sentence.forms, tags)) if tags_in_heading else ""
+            yield Section(
+                " ".join(sentence.forms), body, captions.sentence_id(document, sentence), direction, tagged
+            )
 
-    return View(sections, lambda document: any(map(has_annotation, document.sentences)))
+    return View(
+        sections,
+        lambda document: any(map(has_annotation, document.sentences)),
+        style,
+        with_errors=lambda each: sections(each.document, [*each.wrong], sorted(each.missing, key=repr)),
+        switches=switches,
+    )
+
+
+def _tagged(form: str, tag: str) -> str:
+    return f"<ruby>{html.escape(form)}<rt>{html.escape(tag)}</rt></ruby>"
 
 
 def write(documents: Iterable[Document], title: str, view: View) -> Iterator[str]:
-    yield '<!doctype html>\n<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n'
-    yield f"<title>{html.escape(title)}</title>\n<style>{_PAGE_STYLE}</style>\n"
-    yield from _drawing(documents, view, f"<h1>{html.escape(title)}</h1>")
-    if view.script:
-        yield f"<script>{view.script}</script>\n"
+    return _page(_chapters((each, view.sections(each), False) for each in documents), title, view)
+
+
+def write_errors(comparisons: Iterable[Comparison], title: str, view: View) -> Iterator[str]:
+    compared, draw = list(comparisons), view.with_errors or (lambda each: view.sections(each.document))
+    chapters = _chapters((each.document, draw(each), each.gold == each.predicted) for each in compared)
+    wrong, missing = sum(len(each.wrong) for each in compared), sum(len(each.missing) for each in compared)
+    predicted, gold = sum(len(each.predicted) for each in compared), sum(len(each.gold) for each in compared)
+    legend = (
+        f'<span class="wrong">{lettering.WRONG} wrong: {wrong:,} of {predicted:,} predicted</span>'
+        f'<span class="missing">{lettering.MISSING} missing, dashed: {missing:,} of {gold:,} in gold</span>'
+    )
+    return _page(chapters, title, view, legend + _switch(Switch("errors", "Hide sentences without errors")))
 
 
 def fragment(document: Document, views: Sequence[View]) -> str:
     """For a notebook: the document in each view that it has annotation for, or else its words alone."""
     fitting = [view for view in dict.fromkeys(views) if view.has_annotation(document)]
     views = fitting or [by_sentence(lambda _: "", bool)]
-    return "".join(part for view in views for part in _drawing([document], view))
+    return "".join(
+        part
+        for view in views
+        for part in _drawing(_chapters([(document, view.sections(document), False)]), view)
+    )
 
 
-def _drawing(documents: Iterable[Document], view: View, opening: str = "") -> Iterator[str]:
+def _chapters(drawn: Iterable[tuple[Document, Iterable[Section | tuple[str, str]], bool]]) -> list[_Chapter]:
+    """One begins where a document gets another name, and with each file."""
+    chapters, last_file = list[_Chapter](), None
+    for document, sections, is_right in drawn:
+        name, file = (
+            captions.document_name(document),
+            next((x.source.file for x in document.sentences), last_file),
+        )
+        is_renamed = name is not None and (not name or not chapters or name != chapters[-1].name)
+        if not chapters or is_renamed or file != last_file:
+            unnamed = Path(file).name if file and file != last_file else f"Document {len(chapters) + 1}"
+            chapters.append(_Chapter(name or unnamed.encode(errors="replace").decode(), []))
+        chapters[-1].sections.extend((Section(*section), is_right) for section in sections)
+        last_file = file
+    return chapters
+
+
+def _page(chapters: list[_Chapter], title: str, view: View, controls: str = "") -> Iterator[str]:
+    yield '<!doctype html>\n<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n'
+    yield f"<title>{html.escape(title)}</title>\n<style>{_PAGE_STYLE}</style>\n"
+    yield from _drawing(chapters, view, f"<h1>{html.escape(title)}</h1>", controls)
+    if view.script:
+        yield f"<script>{view.script}</script>\n"
+
+
+def _drawing(chapters: list[_Chapter], view: View, opening: str = "", controls: str = "") -> Iterator[str]:
     yield f'<style>.g2g {{{_STYLE}{view.style}}}</style>\n<div class="g2g">{opening}\n'
-    sections = (section for document in documents for section in view.sections(document))
-    for number, (heading, body) in enumerate(sections, 1):
-        yield f"<section><h2><span>{number}</span><bdi>{html.escape(heading)}</bdi></h2>{body}</section>\n"
+    bodies = [section.body for chapter in chapters for section, _ in chapter.sections]
+    controls += "".join(_switch(each) for each in view.switches if any(each.needs in body for body in bodies))
+    yield f"<header>{controls}</header>\n" if controls else ""
+    has_several, number = len(chapters) > 1, 0
+    if has_several:
+        yield _contents(chapters)
+    for place, (name, sections) in enumerate(chapters, 1):
+        is_own_heading = [section.heading for section, _ in sections] == [name]
+        yield f'<div id="document-{place}"{_class_of(sections)}>' if has_several else "<div>"
+        yield f'<h2 class="document"><bdi>{html.escape(name)}</bdi></h2>\n' * (
+            has_several and not is_own_heading
+        )
+        for section, is_right in sections:
+            number += 1
+            caption = "".join(
+                f"<span>{html.escape(part)}</span>" for part in (str(number), section.id) if part
+            )
+            heading = f"<h2>{caption}{section.heading_html or html.escape(section.heading)}</h2>"
+            attributes = f'dir="{section.direction}"{_class_of([(section, is_right)])}'
+            yield f"<section {attributes}>{heading}{section.body}</section>\n"
+        yield "</div>"
     yield "</div>\n"
+
+
+def _class_of(sections: Sequence[tuple[Section, bool]]) -> str:
+    return ' class="right"' if all(is_right for _, is_right in sections) else ""
+
+
+def _contents(chapters: list[_Chapter]) -> str:
+    items = (
+        f'<li value="{place}"{_class_of(sections)}><a href="#document-{place}">'
+        f"<bdi>{html.escape(name)}</bdi></a></li>"
+        for place, (name, sections) in enumerate(chapters, 1)
+    )
+    return f'<nav class="contents"><h3>Contents</h3><ol>{"".join(items)}</ol></nav>\n'
+
+
+def _switch(switch: Switch) -> str:
+    state = " checked" if switch.is_on else ""
+    return f'<label><input type="checkbox" class="{switch.name}"{state}> {switch.text}</label>'

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from g2g.formats.document import Sentence, Word
-from g2g.show.page import by_sentence
+from g2g.formats.document import Sentence, Span, Word
+from g2g.show import lettering
+from g2g.show.page import Shown, by_sentence
 
 _GOLDEN_ANGLE = 137.5  # Neighbouring numbers get hues that are far apart.
 
@@ -17,31 +18,52 @@ class Mark(NamedTuple):
     label: str
     colour: int | None
     entity: int | None = None  # for a script to follow
+    kind: str = ""  # or "wrong", or "missing"
+    probability: float | None = None
 
 
-def _frames(sentence: Sentence) -> str:
-    lines = []
-    for frame in sentence.frames or ():
-        marks = [Mark(frame.predicate.words, "V", None), *(_named(x.words, x.role) for x in frame.arguments)]
-        lines.append(_line(frame.sense or frame.predicate.text, sentence, marks))
+def _frames(shown: Shown) -> str:
+    """A line for each frame, and under it one for what the gold has beside that."""
+    sentence, lines = shown.sentence, []
+    wrong = {(head, words) for (head, parts), *_ in shown.wrong for words in parts or [None]}
+    frames = {frame.head: frame for frame in sentence.frames or ()}
+    for head in sorted(frames.keys() | {fact.place[0] for fact in shown.missing}):
+        verb = Mark(frames[head].predicate.words if head in frames else range(head, head + 1), "V", None)
+        if frame := frames.get(head):
+            marks = [_named(x, x.role, (head, x.words) in wrong) for x in frame.arguments]
+            sign = lettering.WRONG * ((head, None) in wrong)
+            lines.append(_line(sign + (frame.sense or frame.predicate.text), sentence, [verb, *marks]))
+        if missing := [fact for fact in shown.missing if fact.place[0] == head]:
+            marks = [_missing(words, str(role)) for (_, parts), role, _ in missing for words in parts]
+            senses = "".join(f", sense {fact.detail or 'none'}" for fact in missing if not fact.place[1])
+            lines.append(_line(f"gold{senses}", sentence, [verb, *marks]))
     return "".join(lines)
 
 
-def _collocations(sentence: Sentence) -> str:
-    lines = []
+def _collocations(shown: Shown) -> str:
+    sentence, wrong, lines = shown.sentence, {fact.place for fact in shown.wrong}, []
     for found in sentence.collocations:
         parts = {"base": found.base, "collocate": found.collocate}
-        marks = [_named(span.words, name) for name, span in parts.items() if span]
+        marks = [_named(span, name, span.words in wrong) for name, span in parts.items() if span]
         lines.append(_line(found.function, sentence, marks))
+    if shown.missing:
+        lines.append(
+            _line("gold", sentence, [_missing(fact.place, str(fact.label)) for fact in shown.missing])
+        )
     return "".join(lines)
 
 
-def _named(words: range, label: str) -> Mark:
-    return Mark(words, label, zlib.crc32(label.encode()) % 1000)
+def _named(span: Span, label: str, is_wrong: bool) -> Mark:
+    colour = zlib.crc32(label.encode()) % 1000
+    return Mark(span.words, label, colour, kind="wrong" * is_wrong, probability=span.probability)
+
+
+def _missing(words: range, label: str) -> Mark:
+    return Mark(words, label, None, kind="missing")
 
 
 def _line(title: str, sentence: Sentence, marks: list[Mark]) -> str:
-    return f"<p><small>{html.escape(title)}</small> <bdi>{''.join(marked([sentence], marks))}</bdi></p>"
+    return f"<p><small><bdi>{html.escape(title)}</bdi></small> {''.join(marked([sentence], marks))}</p>"
 
 
 def marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | None = None) -> Iterator[str]:
@@ -59,7 +81,8 @@ def marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | Non
             while stack and (word is words[-1] or any(mark.words.stop == index for mark in stack)):
                 if (mark := stack.pop()).words.stop > index:
                     interrupted.insert(0, mark)
-                parts.append(f"<sub>{html.escape(mark.label)}</sub></mark>" if mark.label else "</mark>")
+                label = lettering.signed(mark.label, mark.kind, mark.probability)
+                parts.append(f"<sub>{html.escape(label)}</sub></mark>" if label else "</mark>")
         yield "".join(parts)
 
 
@@ -68,15 +91,15 @@ def _gap(before: Word | None, word: Word, text: str | None) -> str:
 
 
 def _opening(mark: Mark) -> str:
-    if mark.colour is None:
-        return "<mark>"
+    colour = "" if mark.colour is None else f' style="--hue:{hue(mark.colour)}"'
     entity = "" if mark.entity is None else f' data-entity="{mark.entity}"'
-    return f'<mark style="--hue:{hue(mark.colour)}"{entity}>'
+    kind = f' class="{mark.kind}"' if mark.kind else ""
+    return f"<mark{colour}{entity}{kind}>"
 
 
 def hue(colour: int) -> int:
     return round(colour * _GOLDEN_ANGLE % 360)
 
 
-FRAMES = by_sentence(_frames, lambda sentence: sentence.frames)
-COLLOCATIONS = by_sentence(_collocations, lambda sentence: sentence.collocations)
+FRAMES = by_sentence(_frames, lambda sentence: sentence.frames, tags_in_heading=True)
+COLLOCATIONS = by_sentence(_collocations, lambda sentence: sentence.collocations, tags_in_heading=True)

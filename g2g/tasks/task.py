@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from g2g.errors import InputError
 from g2g.flags import Options
 from g2g.formats import files
 from g2g.formats.document import Document
+from g2g.metrics.facts import Comparison
 from g2g.show.page import View
 from g2g.tasks.options import PredictionOptions, TrainingOptions
 
@@ -27,12 +29,20 @@ class Task:
     layouts: files.Layouts
     recognises: Callable[[str, str], bool] = lambda suffix, opening: False  # a file, by its first lines
     score: Callable[..., Scores]  # takes gold and predicted documents, and the scoring options by name
+    compare: Callable[..., Iterable[Comparison]] | None = None  # takes the same, and finds the errors
     conventions: Mapping[tuple[str, bool], str] = field(default_factory=dict)  # the booleans, in words
     best_by: str  # the score that chooses the epoch
     view: View
 
     def model_class(self) -> type["TaskModel"]:
         return pkgutil.resolve_name(self.model)
+
+    def compared(
+        self, gold: Iterable[Document], predicted: Iterable[Document], options: Options
+    ) -> Iterable[Comparison]:
+        if self.compare is None:
+            raise InputError(f"the task {self.name} gives only totals, and cannot list its errors")
+        return self.compare(gold, predicted, **vars(options))
 
     def annotated(
         self, data: Iterable[str | Document], given_format: str | None = None

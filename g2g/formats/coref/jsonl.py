@@ -116,14 +116,14 @@ def write(documents: Iterable[Document], scores: bool = False) -> Iterator[str]:
         record |= {key: value for key, value in optional.items() if value or key in record}
         record.pop(_PREDICTED, None)
         record.pop(SCORES, None)
-        if scores:
-            record[SCORES] = [
-                [probabilities.to_json(x.probability) for x in each] for each in document.clusters
-            ]
         if document.text is not None:
             record |= {
                 "text": document.text,
                 "word_offsets": [[word.start, word.end] for word in document.words],
                 "cluster_offsets": [[[span.start, span.end] for span in each] for each in document.clusters],
             }
+        if scores:
+            record[SCORES] = [
+                [probabilities.to_json(x.probability) for x in each] for each in document.clusters
+            ]
         yield records.dump(record)

@@ -27,13 +27,18 @@ class _Places(NamedTuple):
     brackets: slice
 
 
+def is_propbank(row: list[str]) -> bool:
+    """Or CoNLL-2012, which begins with the same columns."""
+    return len(row) >= 8 and row[1].isdecimal() and row[2].isdecimal()
+
+
 def _places(rows: list[list[str]]) -> _Places | None:
     width = len(rows[0])
 
     def is_brackets(column: int) -> bool:
         return 2 * sum("*" in row[column] for row in rows) >= len(rows)
 
-    if width >= 8 and rows[0][1].isdecimal() and rows[0][2].isdecimal():
+    if is_propbank(rows[0]):
         if width >= 12 and not is_brackets(8):
             return _Places(3, 6, 7, True, slice(11, width - 1))
         return _Places(3, 6, 7, False, slice(8, width))

@@ -22,6 +22,7 @@ COLLOCATION = Task(
     layouts={"conllu": layout, "conll": layout},
     recognises=lambda suffix, opening: layout.FIELD in opening,
     score=metric.score,
+    compare=metric.compare,
     best_by="f1",
     view=COLLOCATIONS,
 )

@@ -11,6 +11,7 @@ from g2g.flags import Options, flag
 from g2g.formats.coref import conll2012, corefud, jsonl
 from g2g.formats.document import Document
 from g2g.metrics import coreference
+from g2g.metrics.facts import Comparison
 from g2g.show.clusters import CLUSTERS
 from g2g.tasks.options import Term, TrainingOptions
 from g2g.tasks.task import Scores, Task
@@ -70,9 +71,19 @@ class CorefScoringOptions(Options):
 def _score(
     gold: Iterable[Document], predicted: Iterable[Document], singletons: bool, partial: bool
 ) -> Scores:
-    keys = [dataclasses.replace(document, partial=partial or document.partial) for document in gold]
+    keys = _marked(gold, partial)
     scores = coreference.score(keys, map(jsonl.as_predicted, predicted), singletons)
     return scores | {"partial": any(x.partial for x in keys), "exact_spans": True, "singletons": singletons}
+
+
+def _compare(
+    gold: Iterable[Document], predicted: Iterable[Document], singletons: bool, partial: bool
+) -> Iterable[Comparison]:
+    return coreference.compare(_marked(gold, partial), map(jsonl.as_predicted, predicted), singletons)
+
+
+def _marked(gold: Iterable[Document], partial: bool) -> list[Document]:
+    return [dataclasses.replace(document, partial=partial or document.partial) for document in gold]
 
 
 _CONVENTIONS = {
@@ -95,6 +106,7 @@ COREF = Task(
     layouts={"jsonl": jsonl, "conll": conll2012, "conllu": corefud},
     recognises=_recognises,
     score=_score,
+    compare=_compare,
     conventions=_CONVENTIONS,
     best_by="conll",
     view=CLUSTERS,

@@ -37,6 +37,7 @@ GRAPH = Task(
     layouts={"jsonl": graphs},
     recognises=lambda suffix, opening: set(re.findall(r'"(tokens|sentences)"\s*:', opening)) == {"tokens"},
     score=edges.score,
+    compare=edges.compare,
     best_by="f1",
     view=GRAPHS,
 )

@@ -35,6 +35,7 @@ PARSER = Task(
     prediction_options=TreePredictionOptions,
     layouts=TREEBANK,
     score=attachment.score,
+    compare=attachment.compare,
     best_by="las",
     view=TREES,
 )

@@ -9,6 +9,7 @@ from g2g.formats import columns
 from g2g.formats.document import Document
 from g2g.formats.srl import conll2009, shared_task, universal
 from g2g.metrics import roles
+from g2g.metrics.facts import Comparison
 from g2g.show.spans import FRAMES
 from g2g.tasks.options import SyntaxOptions, TreePredictionOptions
 from g2g.tasks.task import Scores, Task
@@ -46,6 +47,13 @@ def _score(gold: Iterable[Document], predicted: Iterable[Document], senses: bool
     return roles.score(gold, predicted, senses) | {"senses": senses}
 
 
+def _compare(
+    gold: Iterable[Document], predicted: Iterable[Document], senses: bool | None
+) -> Iterable[Comparison]:
+    gold = list(gold)
+    return roles.compare(gold, predicted, roles.counts_senses(gold) if senses is None else senses)
+
+
 def _recognises(suffix: str, opening: str) -> bool:
     """By a verb's bracket, or by more columns than CoNLL-U has."""
     rows = (columns.split(line.rstrip()) for line in opening.splitlines() if not line.startswith("#"))
@@ -61,6 +69,7 @@ SRL = Task(
     layouts={"conll": shared_task, "conllu": universal, "conll09": conll2009},
     recognises=_recognises,
     score=_score,
+    compare=_compare,
     best_by="f1",
     view=FRAMES,
 )

@@ -36,6 +36,7 @@ TRANSITION = Task(
     options=TransitionOptions,
     layouts=TREEBANK,
     score=attachment.score,
+    compare=attachment.compare,
     best_by="las",
     view=TREES,
 )
