@@ -103,9 +103,11 @@ def _rows(line: _Line, arcs: Sequence[Arc]) -> Iterator[range]:
         changes[right + 1] -= 1
     passing = [*itertools.accumulate(changes)]  # before each word
     is_cut = line.length(range(count)) * _SMALLEST > _WINDOW
-    while is_cut and start < count - 1 and (rest := line.length(range(start, count))) > room:
-        least, stops = rest - (math.ceil(rest / room) - 1) * room, [start + 1]
-        while stops[-1] + 1 < count and line.length(range(start, stops[-1] + 1)) <= room:
+    # The first row and the last have only one margin.
+    while is_cut and start < count - 1 and (rest := line.length(range(start, count)) - _MARGIN) > room:
+        most = room + _MARGIN * (start == 0)
+        least, stops = rest - math.ceil((rest - most) / room) * room, [start + 1]
+        while stops[-1] + 1 < count and line.length(range(start, stops[-1] + 1)) <= most:
             stops.append(stops[-1] + 1)
         enough = [stop for stop in stops if line.length(range(start, stop)) >= max(least, room / 2)]
         stop = min(reversed(enough), key=passing.__getitem__, default=stops[-1])
@@ -149,8 +151,8 @@ class _Row:
         ]
         parts = [path for path, _ in drawn] + [label for _, label in drawn]
         for word in self.words:
-            x = self._x(word)
-            parts.append(_text(x, top + 16, line.forms[word], hint=str(line.first_number + word)))
+            x, form = self._x(word), lettering.alone(line.forms[word], line.is_mirrored)
+            parts.append(_text(x, top + 16, form, hint=str(line.first_number + word)))
             parts += [_text(x, top + 28, tag, "tag") for tag in line.tags[word : word + 1]]
         height = bottom + _height(self.below) + 2
         inputs = _height(self.below) - _height([each for each in self.below if each[0].kind != "input"])

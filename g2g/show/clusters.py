@@ -27,8 +27,10 @@ section:has(.cast) { content-visibility: visible }
 .cast li bdi { font-weight: bold }
 .steps { min-height: 2rem } .steps:not(.on) button { display: none }
 .text p { content-visibility: auto; contain-intrinsic-size: auto 6rem; margin: .5rem 0; padding: 2px }
-.text .id { color: var(--faint); font-size: .7em; unicode-bidi: isolate; user-select: none }
-&:has(.ids:not(:checked)) .id { display: none }
+.text .id { color: var(--faint); font-size: .7em; unicode-bidi: isolate; user-select: none;
+  white-space: nowrap }
+&:has(.ids:not(:checked)) .id, .text rt { display: none }
+&:has(.tags:checked) .text { rt { display: revert; position: relative; top: 4px } p { line-height: 2.8 } }
 .text mark[data-entity] { cursor: pointer }
 .following mark:not(.followed) { background: none; border: 0; padding: 0 }
 .following mark:not(.followed) > sub { display: none }
@@ -94,8 +96,11 @@ def _with_errors(marks: list[Mark], compared: Comparison) -> list[Mark]:
     shown = []
     for mark in marks:
         if mark.words in wrong or mark.words in missing:
-            label = f"{mark.label} → {missing.pop(mark.words, '(not in gold)')}"
-            mark = mark._replace(label=label, kind="wrong")
+            reason = f"gold: {missing.pop(mark.words)}" if mark.words in missing else "not in gold"
+            label = lettering.signed(mark.label, "", mark.probability)
+            mark = mark._replace(
+                label=f"{label}, {reason}" if label else reason, kind="wrong", probability=None
+            )
         shown.append(mark)
     absent = sorted(missing, key=lambda words: (words.start, words.stop))
     return shown + [Mark(words, missing[words], None, kind="missing") for words in absent]
@@ -118,7 +123,8 @@ def _paragraphs(document: Document, marks: list[Mark], has_gold: bool) -> Iterat
     starts = {*document.paragraphs} or range(len(document.sentences))
     paragraph = itertools.accumulate(number in starts for number in range(len(document.sentences)))
     numbered = ((own, x) for own, x in zip(paragraph, document.sentences, strict=True) if x.words)
-    lines = zip(numbered, marked(document.sentences, marks, document.text), strict=True)
+    tags = [tag for x in document.sentences for tag in captions.tags(document, x) or [""] * len(x.words)]
+    lines = zip(numbered, marked(document.sentences, marks, document.text, tags), strict=True)
     for _, group in itertools.groupby(lines, lambda each: each[0][0]):
         spans = (f"<span{class_of(line)}>{_id_of(document, x)}{line}</span>" for (_, x), line in group)
         text = " ".join(spans)
@@ -137,5 +143,8 @@ CLUSTERS = View(
     _STYLE,
     _SCRIPT,
     with_errors=lambda compared: _sections(compared.document, compared),
-    switches=(Switch("ids", "Show sentence ids", is_on=True, needs='<small class="id">'),),
+    switches=(
+        Switch("ids", "Show sentence ids", is_on=True, needs='<small class="id">'),
+        Switch("tags", "Show tags", needs="<ruby>"),
+    ),
 )

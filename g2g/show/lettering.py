@@ -34,8 +34,15 @@ def direction(forms: Iterable[str]) -> str:
     return "rtl" if votes["R"] + votes["AL"] >= max(votes["L"], 1) else "ltr"
 
 
+def alone(form: str, is_rtl: bool) -> str:
+    """For a word drawn outside its sentence: a bracket must still face the way that the sentence runs."""
+    is_turned = is_rtl and any(map(unicodedata.mirrored, form)) and not any(map(str.isalpha, form))
+    return "\N{RIGHT-TO-LEFT MARK}" * is_turned + form
+
+
 def signed(label: str, kind: str, probability: float | None) -> str:
     """With the sign of an error of this `kind`, and with its probability if that is low."""
     sign = {"wrong": WRONG, "missing": MISSING}.get(kind, "")
-    is_doubtful = probability is not None and probability < _DOUBTFUL
-    return f"{sign}{label} {probability:.2f}".strip() if is_doubtful else sign + label
+    if probability is None or probability >= _DOUBTFUL:
+        return sign + label
+    return f"{sign}{label} ({min(probability, _DOUBTFUL - 0.01):.2f})".strip()  # never rounded up to the cut

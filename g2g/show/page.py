@@ -27,18 +27,21 @@ summary { cursor: pointer; color: var(--change) }
 header { position: sticky; top: 0; z-index: 1; background: Canvas; padding: .4rem 0;
   display: flex; flex-wrap: wrap; gap: .2rem 2rem }
 header .wrong { color: var(--wrong) } header .missing, p.note { color: var(--missing) }
-.contents ol { display: grid; grid-template-columns: repeat(auto-fill, minmax(22rem, 1fr)); gap: 0 3rem;
+.contents ol { display: grid; gap: 0 3rem;
+  grid-template-columns: repeat(auto-fill, minmax(min(var(--longest), 100%), 1fr));
   max-height: 12rem; overflow-y: auto; overflow-wrap: anywhere; padding-inline-start: 3rem; margin: .3rem 0 }
 &:has(.errors:checked) .right { display: none }
-p { max-width: 60rem; line-height: 2; margin: .2rem 0 }
-p > small { display: inline-block; min-width: 7em }
+p { line-height: 2; margin: .2rem 0 }
+p.line { display: grid; grid-template-columns: 8rem minmax(0, 1fr); gap: .5rem; align-items: baseline }
+p.line > small { overflow-wrap: anywhere; line-height: 1.2 }
 ruby { ruby-position: under; ruby-align: center } rt { color: var(--faint); padding: 0 .2em }
+h2:has(ruby) { line-height: 2.1 }
 mark { color: inherit; background: none; border: 1px solid #8888; border-radius: 4px; padding: 1px 3px }
 mark[style] { background: light-dark(hsl(var(--hue) 85% 86%), hsl(var(--hue) 45% 26%)) }
 mark.wrong { border: 2px solid var(--wrong) } mark.wrong > sub { color: var(--wrong) }
 mark.missing { border: 2px dashed var(--missing) } mark.missing > sub { color: var(--missing) }
-sub { font-size: .7em; line-height: 0; margin-inline-start: .25em; user-select: none; display: inline-block;
-  direction: ltr; white-space: nowrap }
+sub { font-size: .7em; line-height: 0; vertical-align: -.1em; margin-inline: .3em .1em; user-select: none;
+  unicode-bidi: isolate; direction: ltr; white-space: nowrap }
 """
 
 
@@ -103,10 +106,9 @@ def by_sentence(
         for sentence in (sentence for sentence in document.sentences if sentence.words or sentence.nodes):
             tags, direction = captions.tags(document, sentence), lettering.direction(sentence.forms)
             body = draw(Shown(sentence, tags, direction, wrong, missing))
-            tagged = " ".join(map(_tagged, sentence.forms, tags)) if tags_in_heading else ""
-            yield Section(
-                " ".join(sentence.forms), body, captions.sentence_id(document, sentence), direction, tagged
-            )
+            words = " ".join(map(tagged, sentence.forms, tags)) if tags_in_heading else ""
+            own_id = captions.sentence_id(document, sentence)
+            yield Section(" ".join(sentence.forms), body, own_id, direction, words)
 
     return View(
         sections,
@@ -117,8 +119,9 @@ def by_sentence(
     )
 
 
-def _tagged(form: str, tag: str) -> str:
-    return f"<ruby>{html.escape(form)}<rt>{html.escape(tag)}</rt></ruby>"
+def tagged(form: str, tag: str = "") -> str:
+    """A word's HTML, with its tag under it."""
+    return f"<ruby>{html.escape(form)}<rt>{html.escape(tag)}</rt></ruby>" if tag else html.escape(form)
 
 
 def write(documents: Iterable[Document], title: str, view: View) -> Iterator[str]:
@@ -209,7 +212,9 @@ def _contents(chapters: list[_Chapter]) -> str:
         f"<bdi>{html.escape(name)}</bdi></a></li>"
         for place, (name, sections) in enumerate(chapters, 1)
     )
-    return f'<nav class="contents"><h3>Contents</h3><ol>{"".join(items)}</ol></nav>\n'
+    longest = max(lettering.width(chapter.name, 1.1) for chapter in chapters)
+    listed = f'<ol style="--longest:{longest + 1:.0f}em">{"".join(items)}</ol>'
+    return f'<nav class="contents"><h3>Contents</h3>{listed}</nav>\n'
 
 
 def _switch(switch: Switch) -> str:

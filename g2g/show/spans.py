@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from g2g.formats.document import Sentence, Span, Word
 from g2g.show import lettering
-from g2g.show.page import Shown, by_sentence
+from g2g.show.page import Shown, by_sentence, tagged
 
 _GOLDEN_ANGLE = 137.5  # Neighbouring numbers get hues that are far apart.
 
@@ -23,7 +23,7 @@ class Mark(NamedTuple):
 
 
 def _frames(shown: Shown) -> str:
-    """A line for each frame, and under it one for what the gold has beside that."""
+    """A line for each frame, and under it one for what it lacks."""
     sentence, lines = shown.sentence, []
     wrong = {(head, words) for (head, parts), *_ in shown.wrong for words in parts or [None]}
     frames = {frame.head: frame for frame in sentence.frames or ()}
@@ -35,8 +35,8 @@ def _frames(shown: Shown) -> str:
             lines.append(_line(sign + (frame.sense or frame.predicate.text), sentence, [verb, *marks]))
         if missing := [fact for fact in shown.missing if fact.place[0] == head]:
             marks = [_missing(words, str(role)) for (_, parts), role, _ in missing for words in parts]
-            senses = "".join(f", sense {fact.detail or 'none'}" for fact in missing if not fact.place[1])
-            lines.append(_line(f"gold{senses}", sentence, [verb, *marks]))
+            senses = "".join(f" sense {fact.detail or 'none'}" for fact in missing if not fact.place[1])
+            lines.append(_line(f"missing{senses}", sentence, [verb, *marks]))
     return "".join(lines)
 
 
@@ -47,9 +47,8 @@ def _collocations(shown: Shown) -> str:
         marks = [_named(span, name, span.words in wrong) for name, span in parts.items() if span]
         lines.append(_line(found.function, sentence, marks))
     if shown.missing:
-        lines.append(
-            _line("gold", sentence, [_missing(fact.place, str(fact.label)) for fact in shown.missing])
-        )
+        marks = [_missing(fact.place, str(fact.label)) for fact in shown.missing]
+        lines.append(_line("missing", sentence, marks))
     return "".join(lines)
 
 
@@ -63,10 +62,13 @@ def _missing(words: range, label: str) -> Mark:
 
 
 def _line(title: str, sentence: Sentence, marks: list[Mark]) -> str:
-    return f"<p><small><bdi>{html.escape(title)}</bdi></small> {''.join(marked([sentence], marks))}</p>"
+    words = "".join(marked([sentence], marks))
+    return f'<p class="line"><small><bdi>{html.escape(title)}</bdi></small> <span>{words}</span></p>'
 
 
-def marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | None = None) -> Iterator[str]:
+def marked(
+    sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | None = None, tags: Sequence[str] = ()
+) -> Iterator[str]:
     """Each sentence's HTML. A mark that crosses another, or a sentence's end, is drawn in parts."""
     beginning, stack, index = defaultdict[int, list[Mark]](list), list[Mark](), 0
     for mark in sorted(marks, key=lambda mark: -len(mark.words)):
@@ -76,7 +78,8 @@ def marked(sentences: Sequence[Sentence], marks: Iterable[Mark], text: str | Non
         parts = []
         for before, word in zip([None, *words], words, strict=False):
             opened = interrupted + beginning[index]
-            parts += [_gap(before, word, text), *map(_opening, opened), html.escape(word.form)]
+            parts += [_gap(before, word, text), *map(_opening, opened)]
+            parts.append(tagged(word.form, tags[index] if tags else ""))
             stack, interrupted, index = stack + opened, [], index + 1
             while stack and (word is words[-1] or any(mark.words.stop == index for mark in stack)):
                 if (mark := stack.pop()).words.stop > index:

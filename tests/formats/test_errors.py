@@ -104,7 +104,7 @@ def test_a_graphs_errors(saved, show):
     table = g2g.evaluate("graph", *paths, by_label=True)["by_label"]
     assert counts(table["x"]) == [2, 2, 1, 1, {}] and counts(table["3"]) == [1, 0, 0, 0, {"<y>": 1}]
     page = show(paths[1], "--gold", paths[0])
-    assert labels(page, "wrong") == ["✗&lt;y&gt; 0.50", "✗x"] and {*labels(page, "missing")} == {"+3", "+x"}
+    assert labels(page, "wrong") == ["✗&lt;y&gt; (0.50)", "✗x"] and {*labels(page, "missing")} == {"+3", "+x"}
     assert "Show input edges" in page and "<span>71</span>" in page and "Contents" not in page
     assert "Show input edges" not in show(*saved("jsonl", jsonl(gold | {"input_edges": []})))
 
@@ -154,9 +154,16 @@ def test_a_mention_is_right_in_the_cluster_that_stands_for_its_entity(saved, sho
     assert counts(table["Ann"]) == [3, 2, 0, 0, {"Eve": 1}] and counts(table["Eve"]) == [3, 3, 1, 0, {}]
     assert table["(other entity)"]["spurious"] == 1
     page = show(paths[1], "--gold", paths[0])
-    assert re.findall("<sub>([✗+].*?)<", page) == ["✗1 → Ann", "+Eve", "✗ → (not in gold)"]
+    assert re.findall("<sub>([✗+].*?)<", page) == ["✗1, gold: Ann", "+Eve", "✗not in gold"]
     assert page.count('<p class="right">') == 2
     assert "not in gold" not in show(paths[1], "--gold", paths[0], "--partial")
+
+
+def test_coreference_shows_the_tags_that_its_file_has(saved, show):
+    text = "#begin document a\na 0 0 She {} * (1)\n\n#end document\n"
+    tagged, plain = (show(path) for path in saved("conll", text.format("PRP"), text.format("_")))
+    assert "<ruby>She<rt>PRP</rt></ruby>" in tagged and "Show tags" in tagged
+    assert "<ruby>" not in plain and "Show tags" not in plain
 
 
 def test_a_tree_runs_in_the_direction_of_most_of_its_words(saved, show):
@@ -164,6 +171,7 @@ def test_a_tree_runs_in_the_direction_of_most_of_its_words(saved, show):
     places = [int(x) for x in re.findall(r'<text x="(\d+)"', page)]
     assert len(places) == 3 and places == sorted(places, reverse=True) and '<section dir="rtl">' in page
     assert lettering.direction(["He", "said", "مرحبا", "."]) == lettering.direction(["1"]) == "ltr"
+    assert "\u200f(" in arcs.draw(["("], [], "rtl") and "\u200f" not in arcs.draw(["("], [], "ltr")
 
 
 @pytest.mark.parametrize("count", [1, 40, 200])
