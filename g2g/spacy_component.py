@@ -148,10 +148,8 @@ def _set_trees(doc: Doc, sentences: list[Span], document: Document) -> None:
         doc.vocab.strings.add(label if offset else "ROOT")
         for label, offset in zip(labels, offsets, strict=True)
     ]
-    # All at once, since setting one token's head walks the whole document.
-    doc.from_array(
-        ["HEAD", "DEP"], np.stack([offsets.astype(np.uint64), np.array(ids, dtype=np.uint64)], axis=1)
-    )
+    columns: Any = np.stack([offsets.astype(np.uint64), np.array(ids, dtype=np.uint64)], axis=1)
+    doc.from_array(["HEAD", "DEP"], columns)  # Setting each token's head would walk the document each time.
 
 
 def _set_clusters(doc: Doc, sentences: list[Span], document: Document) -> None:
