@@ -8,6 +8,7 @@ from typing import Any
 
 from g2g import api, tasks
 from g2g.cli import options as shared
+from g2g.formats import files
 from g2g.tasks.task import Task
 
 _SHOWN_CONFUSIONS = 10
@@ -30,7 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
     flags = shared.scoring_flags(task, arguments)
     flags |= {"input_format": arguments.input_format, "by_label": arguments.by_label}
     scores = api.evaluate(task.name, arguments.gold, arguments.predicted, **flags)
-    print(json.dumps(scores) if arguments.json else "\n".join(_report(task, scores)))
+    with files.replacing(files.STREAM) as stream:  # A label needs UTF-8, whatever the locale.
+        stream.write((json.dumps(scores) if arguments.json else "\n".join(_report(task, scores))) + "\n")
     return 0
 
 

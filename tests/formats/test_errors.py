@@ -1,5 +1,6 @@
 """Scores by label, and pages that mark what is wrong."""
 
+import io
 import json
 import re
 
@@ -107,6 +108,13 @@ def test_a_graphs_errors(saved, show):
     assert labels(page, "wrong") == ["✗&lt;y&gt; (0.50)", "✗x"] and {*labels(page, "missing")} == {"+3", "+x"}
     assert "Show input edges" in page and "<span>71</span>" in page and "Contents" not in page
     assert "Show input edges" not in show(*saved("jsonl", jsonl(gold | {"input_edges": []})))
+
+
+def test_labels_are_printed_whatever_the_locale(saved, monkeypatch):
+    (path,) = saved("jsonl", jsonl({"tokens": ["a"], "edges": [[0, 0, "né à"]]}))
+    monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    assert main(["evaluate", "graph", path, path, "--by-label"]) == 0
+    assert "né à" in output.buffer.getvalue().decode()
 
 
 def sentence(**annotation):
