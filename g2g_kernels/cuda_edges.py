@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from g2g_kernels import dropout
-from g2g_kernels.call import Call, Gradients
+from g2g_kernels.call import Call, Gradients, Tables
 
 
 class CudaEdges:
@@ -37,6 +37,18 @@ class CudaEdges:
         workspace = weighed.new_empty(problem.table_workspace_floats())
         with self._stream(weighed.device) as stream:
             problem.add_gradients(grad_out, weighed, row_mean, grads, workspace, stream)
+
+    def add_table_gradients(
+        self, call: Call, weighed: Tensor, grad_out: Tensor, row_mean: Tensor, grads: Tables
+    ) -> None:
+        problem = self._problem(call)
+        workspace = weighed.new_empty(problem.table_workspace_floats())
+        with self._stream(weighed.device) as stream:
+            problem.add_table_gradients(grad_out, weighed, row_mean, grads, workspace, stream)
+
+    def unpack(self, weighed: Tensor) -> tuple[Tensor, Tensor]:
+        signed_weight, grad_weight = weighed.transpose(1, 2).unbind(3)
+        return signed_weight.abs(), grad_weight
 
     def _problem(self, call: Call) -> Any:
         p = call.dropout_p

@@ -11,6 +11,12 @@ with absent tables left out:
 Label 0's key term is constant along a row, so the fused pass omits it and the edges subtract it. Softmax
 ignores the shift, which therefore has no gradient. Its bias is not shifted: it may be -1e9 or -inf.
 
+Position tables come with a row for each distance from -M to M, in the input's dtype but for the bias.
+With the row d = clamp(j - i, -M, M) + M, wherever these formulas have
+
+    rel_key[r]    add positions.key[d]          rel_value[r]  add positions.value[d]
+    rel_query[r]  add positions.query[d]        bias[r]       add positions.bias[d]
+
 An edge is hidden if `is_causal` and j > i, or if the mask is False or -inf there. A hidden edge adds nothing,
 and its k[j] and v[j] may hold NaN. `window` and `segments` hide no edge.
 
@@ -24,7 +30,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from g2g_kernels.call import Call, Gradients
+from g2g_kernels.call import Call, Gradients, Tables
 
 
 class EdgeHalf(Protocol):
@@ -71,5 +77,15 @@ class EdgeHalf(Protocol):
             tables.value[r] += weight[e] * kept[e] * grad_out[i]
 
         The tables' gradients are contiguous float32 [1 or H, L, width], zero so far beyond row 0. Under
-        `torch.are_deterministic_algorithms_enabled()` the order of every sum must be fixed.
+        `torch.are_deterministic_algorithms_enabled()` the order of every sum must be fixed. The gradients
+        of the mask and the position tables are left alone.
         """
+
+    def add_table_gradients(
+        self, call: Call, weighed: Tensor, grad_out: Tensor, row_mean: Tensor, grads: Tables
+    ) -> None:
+        """The tables' part of `add_gradients` alone. It reads no table's entries and no edge's label, but
+        only `by_label` and `label_start`, so it can sum by any other property of the edges."""
+
+    def unpack(self, weighed: Tensor) -> tuple[Tensor, Tensor]:
+        """weight and grad_weight, each [B if the graph is shared else 1, H, E]."""

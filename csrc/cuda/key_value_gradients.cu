@@ -30,6 +30,7 @@ struct ColumnEdges {
   const Problem& p;
   const Backward& backward;
   Place place;
+  int col;
 
   __device__ Edge edge_at(unsigned position) const {
     const int id = __ldg(p.graph.by_col + position);
@@ -48,6 +49,7 @@ struct ColumnEdges {
     Slice folded = F::read(p.query, place, edge.row);
     if (p.tables.gate.data) folded = folded * F::read_table(p.tables.gate, place, edge.label);
     if (p.tables.query.data) folded += F::read_table(p.tables.query, place, edge.label);
+    add_position<F>(folded, p, p.positions.query, place, edge.row, col);
     if (!gradient.counts()) return;
     sum.key += gradient.of_score() * folded;
     sum.value += gradient.kept_weight(p.dropout) * grad_out;
@@ -74,7 +76,7 @@ class KeyValueGradients {
 
     for (int member = 0; member < p_.group; ++member) {
       const Place place = line_.place.at_head(line_.place.head * p_.group + member);
-      add_edges(ColumnEdges<F>{p_, arguments_.backward, place}, first, stop, step, sum);
+      add_edges(ColumnEdges<F>{p_, arguments_.backward, place, line_.index}, first, stop, step, sum);
     }
     return sum;
   }

@@ -39,11 +39,12 @@ inline bool allows_vectors(const Rows& rows) {
 }
 
 // Calls `run` with the fastest Format that suits the problem's tensors and the `others` of their dtype.
-// Sizes, tables, masks and dropout are run-time values, uniform over a warp, so a kernel has six instances.
+// Sizes, tables, masks and dropout are run-time values, uniform over a warp, so they add no instance.
 template <class Function>
 void with_format(const Problem& p, std::initializer_list<Rows> others, Function run) {
   bool vectors = std::ranges::all_of(others, allows_vectors);
-  for (const Rows& rows : {p.query, p.key, p.value}) vectors &= allows_vectors(rows);
+  for (const Rows& rows : {p.query, p.key, p.value, p.positions.key, p.positions.query, p.positions.value})
+    vectors &= allows_vectors(rows);
   for (const Table& table : {p.tables.key, p.tables.query, p.tables.value, p.tables.gate})
     vectors &= reinterpret_cast<std::uintptr_t>(table.data) % sizeof(uint4) == 0;
 

@@ -46,7 +46,7 @@ Rows to_rows(py::handle tensor, const Shape& shape) {
   return {address<char>(tensor), shape.stride[0], shape.stride[1], shape.stride[2], shape.size[3]};
 }
 
-Rows to_rows(py::handle tensor) { return to_rows(tensor, Shape(tensor)); }
+Rows to_rows(py::handle tensor) { return tensor.is_none() ? Rows{} : to_rows(tensor, Shape(tensor)); }
 
 Table to_table(py::handle tensor) {
   if (tensor.is_none()) return {};
@@ -59,6 +59,12 @@ Table to_table(py::handle tensor) {
 Tables to_tables(py::handle tables) {
   const auto table = [&](const char* name) { return to_table(tables.attr(name)); };
   return {table("key"), table("query"), table("value"), table("bias"), table("gate")};
+}
+
+Positions to_positions(py::handle labels, py::handle tables) {
+  if (labels.is_none()) return {};
+  return {to_rows(tables.attr("key")), to_rows(tables.attr("query")), to_rows(tables.attr("value")),
+          to_table(tables.attr("bias")), Shape(labels).size[3] / 2};
 }
 
 Mask to_mask(py::handle tensor) {
@@ -105,7 +111,8 @@ Problem to_problem(py::handle call, std::uint32_t drop_threshold, float keep_sca
           .mask = to_mask(call.attr("mask")),
           .dropout = {address<const std::int64_t>(call.attr("seed")), drop_threshold, keep_scale},
           .scale = call.attr("scale").cast<float>(),
-          .is_causal = call.attr("is_causal").cast<bool>()};
+          .is_causal = call.attr("is_causal").cast<bool>(),
+          .positions = to_positions(call.attr("position_labels"), call.attr("positions"))};
 }
 
 Backward to_backward(py::handle grad_out, py::handle weights, py::handle row_mean) {
@@ -119,6 +126,12 @@ void bind_merge(const Problem& p, py::handle out, py::handle stats, std::uintptr
 void bind_weigh(const Problem& p, py::handle grad_out, py::handle weights, py::handle row_mean,
                 py::handle stats, std::uintptr_t stream) {
   weigh(p, to_backward(grad_out, weights, row_mean), address<RowStats>(stats), Stream{stream});
+}
+
+void bind_add_table_gradients(const Problem& p, py::handle grad_out, py::handle weights, py::handle row_mean,
+                              py::handle grads, py::handle workspace, std::uintptr_t stream) {
+  add_table_gradients(p, to_backward(grad_out, weights, row_mean), to_tables(grads),
+                      address<float>(workspace), Stream{stream});
 }
 
 void bind_add_gradients(const Problem& p, py::handle grad_out, py::handle weights, py::handle row_mean,
@@ -141,6 +154,7 @@ PYBIND11_MODULE(_cuda, module) {
       .def("merge", &bind_merge)
       .def("weigh", &bind_weigh)
       .def("add_gradients", &bind_add_gradients)
+      .def("add_table_gradients", &bind_add_table_gradients)
       .def("table_workspace_floats", &table_workspace_floats);
   module.def("has_driver", &has_driver);
   module.def("why_unusable", &why_unusable);

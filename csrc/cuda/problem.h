@@ -32,6 +32,13 @@ struct PerTable {
 };
 using Tables = PerTable<Table>;
 
+// Relative positions, with a row for each distance from -middle to middle. An absent table's data is null.
+struct Positions {
+  Rows key, query, value;  // in the input's dtype
+  Table bias;
+  int middle;  // 0 without positions
+};
+
 // Strides as in Rows.
 struct Mask {
   const char* data;  // null if absent
@@ -64,6 +71,7 @@ struct Problem {
   Dropout dropout;
   float scale;
   bool is_causal;
+  Positions positions;
 };
 
 struct alignas(8) RowStats {

@@ -38,6 +38,7 @@ class QueryGradient {
     Slice key = F::read(p_.key, key_place_, edge.col);
     if (tables.gate.data) key = key * F::read_table(tables.gate, line_.place, edge.label);
     if (tables.key.data) key += F::read_table(tables.key, line_.place, edge.label);
+    add_position<F>(key, p_, p_.positions.key, line_.place, line_.index, edge.col);
     if (gradient.counts()) sum += gradient.of_score() * key;
   }
 

@@ -23,6 +23,17 @@ __device__ inline Place key_place(const Problem& p, Place place) {
   return p.group == 1 ? place : place.at_head(place.head / p.group);
 }
 
+// A pair's row of the position tables.
+__device__ inline int position_row(const Positions& positions, int row, int col) {
+  return min(max(col - row, -positions.middle), positions.middle) + positions.middle;
+}
+
+// Adds that row of one of them, if it is given.
+template <class F>
+__device__ void add_position(Slice& sum, const Problem& p, const Rows& table, Place place, int row, int col) {
+  if (F::kPositions && table.data) sum += F::read(table, place, position_row(p.positions, row, col));
+}
+
 // What the mask adds to a score: -inf where it hides the pair.
 __device__ inline float mask_term(const Mask& mask, Place place, int row, int col) {
   if (!mask.data) return 0.f;
@@ -57,7 +68,7 @@ class RowEdges {
 
   struct Terms {
     float score;  // -inf if the edge is hidden, whatever its key holds
-    Slice value;  // v[j] + rel_value[r]
+    Slice value;  // v[j] + rel_value[r] + positions.value[d]
   };
 
   // Backward must get the very bits of forward's score, or a large mask value would round them apart. So no
@@ -76,13 +87,20 @@ class RowEdges {
     float dot = add_dot(0.f, tables.gate.data ? query * row_of(tables.gate, edge.label) : query, key);
     if (tables.query.data) dot = add_dot(dot, row_of(tables.query, edge.label), key);
     if (tables.key.data) dot = add_dot(dot, query, row_of(tables.key, edge.label) - row_of(tables.key, 0));
-    const float bias =
-        tables.bias.data ? __ldg(address_of<float>(tables.bias, line_.place.clamped(1), edge.label)) : 0.f;
+    float bias = tables.bias.data ? bias_of(tables.bias, edge.label) : 0.f;
+    if constexpr (F::kPositions) {
+      const Positions& positions = p_.positions;
+      const int row = position_row(positions, line_.index, edge.col);
+      if (positions.key.data) dot = add_dot(dot, query, F::read(positions.key, line_.place, row));
+      if (positions.query.data) dot = add_dot(dot, F::read(positions.query, line_.place, row), key);
+      if (positions.bias.data) bias += bias_of(positions.bias, row);
+    }
     const float score = fmaf(p_.scale, team_sum(dot, p_.query.width), bias) + mask;
     const bool is_hidden = mask == -INFINITY || (p_.is_causal && edge.col > line_.index);
 
     Terms terms{is_hidden ? -INFINITY : score, value.widened()};
     if (tables.value.data) terms.value += row_of(tables.value, edge.label);
+    add_position<F>(terms.value, p_, p_.positions.value, line_.place, line_.index, edge.col);
     return terms;
   }
 
@@ -95,6 +113,10 @@ class RowEdges {
   const RowDropout dropout_;
 
  private:
+  __device__ float bias_of(const Table& table, int row) const {
+    return __ldg(address_of<float>(table, line_.place.clamped(1), row));
+  }
+
   const Place key_place_;
 };
 

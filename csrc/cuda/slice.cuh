@@ -114,6 +114,9 @@ struct Format {
   // Gathers need many warps. Five blocks leave a thread 96 registers; with six, the kernels would spill.
   static constexpr int kBlocksPerSm = !kVectors ? 1 : sizeof(T) == 2 ? 5 : 4;
 
+  // Whether it looks for position tables. The slow instance always does, which spares compiling it twice.
+  static constexpr bool kPositions = !kVectors;
+
   __device__ static void prefetch(const Rows& rows, Place place, int row) {
     prefetch_address(address_of<T>(rows, place.clamped(rows.width), row));
   }
@@ -183,6 +186,12 @@ struct Format {
     }
     return bits;
   }
+};
+
+template <class F>
+struct WithPositions : F {
+  static constexpr bool kPositions = true;
+  static constexpr int kBlocksPerSm = std::min(F::kBlocksPerSm, 4);
 };
 
 }  // namespace g2g::cuda

@@ -106,10 +106,15 @@ __global__ void __launch_bounds__(kThreads, F::kBlocksPerSm)
 template <template <class> class Task, class Arguments>
 void walk(const char* action, const Problem& p, const Lines& lines, const Arguments& arguments,
           std::initializer_list<Rows> others, Stream stream) {
-  with_format(p, others, [&]<class F>(F) {
+  const auto run = [&]<class F>(F) {
     const Grid grid{Index{p.items} * lines.blocks_per_item, lines.teams.head_groups(lines.heads), 1,
                     kGatherBytes<typename Task<F>::Sum>};
     launch(action, walk_kernel<F, Task<F>>, grid, stream, p, lines, arguments);
+  };
+  with_format(p, others, [&]<class F>(F format) {
+    if constexpr (!F::kPositions)
+      if (p.positions.middle) return run(WithPositions<F>{});
+    run(format);
   });
 }
 

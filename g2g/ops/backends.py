@@ -19,33 +19,14 @@ _FASTEST_FIRST = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
 
 NAMES = tuple(_MODULES)
 
-# What a back end cannot compute yet.
-MISSING = {
-    # triton
-    ("triton", "positions"),
-    ("triton", "edges_only"),
-    ("triton", "mask_gradient"),
-    # cuda
-    ("cuda", "positions"),
-    ("cuda", "edges_only"),
-    ("cuda", "mask_gradient"),
-}
-
 
 @functools.cache
 def load(name: str) -> Backend:
     return importlib.import_module(_MODULES[name])
 
 
-def choose(
-    name: str, device: torch.device, dtype: torch.dtype, head_size: int, needs: tuple[str, ...] = ()
-) -> str:
+def choose(name: str, device: torch.device, dtype: torch.dtype, head_size: int) -> str:
     """Resolves "auto". A named back end is returned only if it can run the call."""
-    for need in needs or ():
-        if name == "auto" and (_FASTEST_FIRST.get(device.type, ("torch",))[0], need) in MISSING:
-            return "torch"
-        if (name, need) in MISSING:
-            raise RuntimeError(f'backend="{name}" cannot run this call: it has no {need} yet')
     if name != "auto":
         reason = load(name).why_not(device, dtype, head_size)
         if reason is not None:

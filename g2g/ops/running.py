@@ -110,9 +110,7 @@ def prepare(tensors: Tensors, settings: Settings, keeps_graph: bool = False) -> 
     mask, labels = tensors[MASK:]
     graph, segments, seed, span, window, edges_only, is_causal, scale, dropout_p, name, _ = settings
     _, _, num_queries, size = query.shape
-    needs = ("positions",) * (labels is not None) + ("edges_only",) * edges_only
-    needs += ("mask_gradient",) * settings.mask_needs_grad
-    name = backends.choose(name, query.device, query.dtype, max(size, value.shape[3]), needs)
+    name = backends.choose(name, query.device, query.dtype, max(size, value.shape[3]))
 
     dtype = _sum_dtype(query)
     tables, num_labels = _per_head(tensors[TABLES], dtype)

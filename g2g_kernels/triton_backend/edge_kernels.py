@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 
 from g2g_kernels.call import Tables
-from g2g_kernels.triton_backend import blocks, cells, dropout_mask, launch, table_sums
+from g2g_kernels.triton_backend import band, blocks, cells, dropout_mask, launch, table_sums
 from g2g_kernels.triton_backend.blocks import Place
 from g2g_kernels.triton_backend.problem import Pointer, Problem, Rows
 
@@ -66,7 +66,7 @@ def merge(
             weight, decay, top, total = cells.softmax_step(p, spread, top, total)
             if p.dropout is not None:
                 weight *= _kept(p, hash_keys, i, j)[None, :]
-            result = blocks.dot(p, weight, _values(p, at, j, label, visible), result * decay[:, None])
+            result = blocks.dot(p, weight, _values(p, at, i, j, label, visible), result * decay[:, None])
         tl.debug_barrier()  # Other warps may hold copies of a row, and must have read it.
         blocks.store_rows(out, at.item, at.head, lines, has_edges, result * cells.inverse(total)[:, None])
         cells.store_stats(stats, at, lines, has_edges, top, total)
@@ -102,7 +102,7 @@ def weigh(
         weight = tl.where(visible & (total != 0), cells.exp_below(p, score, top) / total, 0.0)
         upstream = blocks.load_rows(grad_out, at.item, at.head, i, visible).to(tl.float32)
         kept = _kept(p, hash_keys, i, j)
-        grad_weight = kept * tl.sum(upstream * _values(p, at, j, label, visible), 1)
+        grad_weight = kept * tl.sum(upstream * _values(p, at, i, j, label, visible), 1)
         tl.store(weights + edge, weight, present)
         tl.store(kept_weights + edge, weight * kept, present)
         tl.store(grad_weights + edge, grad_weight, present)
@@ -138,6 +138,8 @@ def add_to_queries(
             direction *= blocks.table_rows(p.rel_gate, at, label[:, None])
         if p.rel_key is not None:
             direction += blocks.table_rows(p.rel_key, at, label[:, None])
+        if p.pos_key is not None:
+            direction += _by_distance(p, at, p.pos_key, i, j)
         grad_q = blocks.dot(p, _spread(run, edge, grad_score), direction, grad_q)
     lines, has_edges = first + tl.arange(0, LINES), run.line_start < run.line_stop
     blocks.add_to_rows(grad_query, at.item, at.head, lines, has_edges, grad_q * p.scale)
@@ -173,6 +175,8 @@ def add_to_keys(
             at = blocks.place(p, kv_stream * p.group + member, num_queries, num_keys, num_labels)
             grad_score, kept, counts = _coefficients(p, at, weighed, row_mean, num_edges, edge, i, present)
             folded = cells.fold(p, at, blocks.load_rows(p.query, at.item, at.head, i, counts), label[:, None])
+            if p.pos_query is not None:
+                folded += _by_distance(p, at, p.pos_query, i, tl.load(p.by_query.other + edge))
             upstream = blocks.load_rows(grad_out, at.item, at.head, i, counts)
             grad_k = blocks.dot(p, _spread(run, rank, grad_score), folded, grad_k)
             grad_v = blocks.dot(p, _spread(run, rank, kept), upstream, grad_v)
@@ -287,7 +291,13 @@ def _scores(p: Problem, at: Place, i: tl.tensor, j: tl.tensor, label: tl.tensor,
     terms = cells.fold(p, at, q, label[:, None]) * k
     if p.rel_key is not None:
         terms += q * (blocks.table_rows(p.rel_key, at, label[:, None]) - blocks.table_rows(p.rel_key, at, 0))
+    if p.pos_key is not None:
+        terms += q * _by_distance(p, at, p.pos_key, i, j)
+    if p.pos_query is not None:
+        terms += k * _by_distance(p, at, p.pos_query, i, j)
     score = tl.sum(terms, 1) * p.scale
+    if p.pos_bias is not None:
+        score += band.bias_at(p, at, band.row_of_pairs(p, i, j))
     if p.rel_bias is not None:
         score += cells.bias_of(p.rel_bias, at, label)
     if p.mask is not None:
@@ -296,11 +306,20 @@ def _scores(p: Problem, at: Place, i: tl.tensor, j: tl.tensor, label: tl.tensor,
 
 
 @triton.jit
-def _values(p: Problem, at: Place, j: tl.tensor, label: tl.tensor, visible: tl.tensor) -> tl.tensor:
+def _values(
+    p: Problem, at: Place, i: tl.tensor, j: tl.tensor, label: tl.tensor, visible: tl.tensor
+) -> tl.tensor:
     v = blocks.load_rows(p.value, at.item, at.kv_head, j, visible).to(tl.float32)
     if p.rel_value is not None:
         v += blocks.table_rows(p.rel_value, at, label[:, None])
+    if p.pos_value is not None:
+        v += _by_distance(p, at, p.pos_value, i, j)
     return v
+
+
+@triton.jit
+def _by_distance(p: Problem, at: Place, table: Rows, i: tl.tensor, j: tl.tensor) -> tl.tensor:
+    return band.rows_at(at, table, band.row_of_pairs(p, i, j)).to(tl.float32)
 
 
 @triton.jit

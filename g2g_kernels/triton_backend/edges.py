@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from g2g_kernels.call import Call, Gradients
+from g2g_kernels.call import Call, Gradients, Tables
 from g2g_kernels.layout import Layout
 from g2g_kernels.triton_backend import edge_kernels, launch, problem, table_sums, tiles
 from g2g_kernels.triton_backend.edge_kernels import EdgeList
@@ -28,22 +28,33 @@ def weigh(call: Call, stats: Tensor, grad_out: Tensor, row_mean: Tensor) -> Tens
 
 
 def add_gradients(call: Call, weighed: Tensor, grad_out: Tensor, row_mean: Tensor, grads: Gradients) -> None:
-    tile, num_used = tiles.choose("edges", call), _graph(call).max_label
-    copies, heads, _, num_edges = weighed.shape
+    tile, num_edges = tiles.choose("edges", call), weighed.shape[3]
     shared, upstream = (*_shared(call), weighed, row_mean), rows(grad_out)
     launch.over_queries(edge_kernels.add_to_queries, call, tile, *shared, rows(grads.query), num_edges)
     of_keys = (upstream, rows(grads.key), rows(grads.value))
     launch.over_keys(edge_kernels.add_to_keys, call, tile, *shared, *of_keys, num_edges)
-    if all(grad is None for grad in grads.tables):
-        return
+    if any(grad is not None for grad in grads.tables):
+        add_table_gradients(call, weighed, grad_out, row_mean, grads.tables)
+
+
+def add_table_gradients(
+    call: Call, weighed: Tensor, grad_out: Tensor, row_mean: Tensor, grads: Tables
+) -> None:
+    tile, num_used = tiles.choose("edges", call), _graph(call).max_label
+    copies, heads, _, num_edges = weighed.shape
+    shared, upstream = (*_shared(call), weighed, row_mean), rows(grad_out)
     label_blocks = tiles.blocks(num_used, tile)
     parts = min(1 + copies * num_edges // (label_blocks * tile.STEP * _STEPS_PER_PART), _MAX_PARTS)
-    partial_sums = table_sums.allocate(grads.tables, parts, heads, num_used)
+    partial_sums = table_sums.allocate(grads, parts, heads, num_used)
     of_tables = (upstream, partial_sums, num_used, parts, copies, num_edges)
     launch.start(edge_kernels.sum_tables, call, tile, heads * parts * label_blocks, *shared, *of_tables)
-    entries = max(grad[:, 1 : num_used + 1].numel() for grad in grads.tables if grad is not None)
-    sums = (shared[0], partial_sums, grads.tables, num_used, parts)
+    entries = max(grad[:, 1 : num_used + 1].numel() for grad in grads if grad is not None)
+    sums = (shared[0], partial_sums, grads, num_used, parts)
     launch.start(table_sums.finish_gradients, call, tile, tiles.blocks(entries, tile), *sums)
+
+
+def unpack(weighed: Tensor) -> tuple[Tensor, Tensor]:
+    return weighed[:, :, 0], weighed[:, :, 2]
 
 
 def _graph(call: Call) -> Layout:

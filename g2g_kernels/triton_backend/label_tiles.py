@@ -12,16 +12,19 @@ from torch import Tensor
 
 from g2g_kernels.call import Call, Gradients, Tables
 from g2g_kernels.triton_backend import (
+    band,
     blocks,
     cells,
     dropout_mask,
     fused_backward,
     fused_forward,
     launch,
+    positions,
     problem,
     sweep,
     tiles,
 )
+from g2g_kernels.triton_backend.band import Corner
 from g2g_kernels.triton_backend.problem import Problem, Rows
 
 NO_TABLES = Tables(None, None, None, None, None)
@@ -30,7 +33,7 @@ FEW_LABELS = 16  # Up to here, atomics would mostly collide, and a pass over the
 
 def forward(call: Call, out: Tensor, stats: Tensor) -> None:
     tables = _used_rows(call, call.tables)
-    p = _problem(call, tables, None)
+    p = _problem(call, tables, None, None)
     fused_forward.run(call, p, out, stats)
     if tables.value is not None:  # A sweep of its own: sums in memory cannot follow a running maximum.
         weight_sums = _zeros_by_label(call, call.query)
@@ -41,7 +44,7 @@ def forward(call: Call, out: Tensor, stats: Tensor) -> None:
 def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gradients) -> None:
     grads.zero_tables()
     tables, grad_tables = _used_rows(call, call.tables), _used_rows(call, grads.tables)
-    p = _problem(call, tables, grad_out)
+    p = _problem(call, tables, stats, grad_out)
     sees_any = stats[..., 1:] != 0  # The other rows are padding, and may hold NaN.
 
     row_mean = stats.new_empty(stats.shape[:3])
@@ -73,7 +76,7 @@ def backward(call: Call, out: Tensor, stats: Tensor, grad_out: Tensor, grads: Gr
         _store(grad_tables.query, call.scale * (by_key.mT @ _keys_per_head(call)))
 
 
-def _problem(call: Call, tables: Tables, grad_out: Tensor | None) -> Problem:
+def _problem(call: Call, tables: Tables, stats: Tensor | None, grad_out: Tensor | None) -> Problem:
     assert call.graph is not None and call.graph.matrix is not None
     query_scores = key_scores = grad_weights = None
     if tables.key is not None:
@@ -85,7 +88,7 @@ def _problem(call: Call, tables: Tables, grad_out: Tensor | None) -> Problem:
         key_scores = _keys_per_head(call) @ (call.scale * tables.query.mT)
     if tables.value is not None and grad_out is not None:
         grad_weights = grad_out.float() @ tables.value.mT
-    return problem.for_tiles(replace(call, tables=NO_TABLES))._replace(
+    return positions.for_tiles(replace(call, tables=NO_TABLES), stats, grad_out)._replace(
         labels=problem.pairs(call.graph.matrix[:, None]),
         query_scores=_contiguous(query_scores),
         key_scores=_contiguous(key_scores),
@@ -149,25 +152,30 @@ def weigh(
 
     mean = tl.full([LINES], 0, tl.float32)
     keys, holes = sweep.begin(p, at, first, LINES, STEP, False)
-    for start in range(keys.start, keys.stop, STEP):
-        j = tl.multiple_of(start, STEP) + tl.arange(0, STEP)
-        live = sweep.live_keys(p, at, j)
-        k = blocks.load_rows(p.key, at.item, at.kv_head, j, live)
-        labels = cells.labels_of(p, at, i[:, None], j[None, :])
-        product = blocks.dot(p, q, tl.trans(k))
-        score = cells.scores(p, at, product, i[:, None], j[None, :], labels)
-        score, holes = sweep.hide(p, at, keys, holes, score, i, start, False)
-        weight = cells.weights(p, score, norm.shift[:, None], norm.log2_total[:, None])
-        if p.dropout is not None:
-            keeps = dropout_mask.tile_keeps(p, hash_keys, i, start, STEP, False)
-            weight = tl.where(keeps, weight * p.dropout.keep_scale, 0.0)
-        if weight_sums is not None:
-            cells.sum_by_label(p, weight_sums, at, i, num_queries, labels, weight)
-        if grad_out is not None:
-            v = blocks.load_rows(p.value, at.item, at.kv_head, j, live)
-            grad_weight = blocks.dot(p, upstream, tl.trans(v))
-            if p.grad_weights is not None:
-                grad_weight += cells.look_up(p.grad_weights, at, i[:, None], num_queries, labels)
-            mean += tl.sum(weight * grad_weight, 1)
+    for zone in tl.static_range(1 if p.middle is None else 3):
+        span = band.span(p, keys, first, LINES, zone)
+        for offset in tl.range(span.start, span.stop, STEP, band.stages(zone, p.has_windows)):
+            start = span.origin + offset
+            corner = Corner(first, start)
+            j = tl.multiple_of(start, STEP) + tl.arange(0, STEP)
+            live = sweep.live_keys(p, at, j)
+            k = blocks.load_rows(p.key, at.item, at.kv_head, j, live)
+            labels = cells.labels_of(p, at, i[:, None], j[None, :])
+            product = blocks.dot(p, q, tl.trans(k))
+            score = band.scores(p, at, product, q, k, i[:, None], j[None, :], labels, corner, zone, False)
+            score, holes = sweep.hide(p, at, keys, holes, score, i, start, False)
+            weight = cells.weights(p, score, norm.shift[:, None], norm.log2_total[:, None])
+            if p.dropout is not None:
+                keeps = dropout_mask.tile_keeps(p, hash_keys, i, start, STEP, False)
+                weight = tl.where(keeps, weight * p.dropout.keep_scale, 0.0)
+            if weight_sums is not None:
+                cells.sum_by_label(p, weight_sums, at, i, num_queries, labels, weight)
+            if grad_out is not None:
+                v = blocks.load_rows(p.value, at.item, at.kv_head, j, live)
+                grad_weight = blocks.dot(p, upstream, tl.trans(v))
+                grad_weight = band.grad_weights(p, at, grad_weight, upstream, corner, zone, False)
+                if p.grad_weights is not None:
+                    grad_weight += cells.look_up(p.grad_weights, at, i[:, None], num_queries, labels)
+                mean += tl.sum(weight * grad_weight, 1)
     if grad_out is not None:
         tl.store(row_mean + at.stream * num_queries + i, mean, i < num_queries)

@@ -101,7 +101,19 @@ class Problem(NamedTuple):
     key_scores: Tensor | None  # scale * k . rel_query
     grad_weights: Tensor | None  # grad_out . rel_value
     sums_in_order: tl.constexpr
-    # Both.
+    # Relative positions by distance, each [2 * middle + 1, size]: see positions.py.
+    middle: int | None  # the row of distance 0
+    pos_key: Rows | None
+    pos_query: Rows | None
+    pos_value: Rows | None
+    pos_bias: Rows | None
+    # Products with the tables' first and last row: contiguous float32 [B * H, 2, padded_length].
+    query_ends: Tensor | None  # q . pos_key
+    key_ends: Tensor | None  # k . pos_query
+    upstream_ends: Tensor | None  # grad_out . pos_value
+    padded_length: int | None
+    has_windows: tl.constexpr  # a table other than the bias: see band.py
+    # All.
     segments: Vectors | None  # int32 [1 or B, N, 2]: see Call.segments
     window: int | None
     live: Vectors | None  # uint8 [1 or B, 1 or H, Nk]: see Call.live_keys
@@ -136,6 +148,16 @@ def for_edges(call: Call) -> Problem:
         key_scores=None,
         grad_weights=None,
         sums_in_order=tl.constexpr(False),
+        middle=None if call.position_labels is None else len(call.position_labels) // 2,
+        pos_key=_by_distance(call.positions.key),
+        pos_query=_by_distance(call.positions.query),
+        pos_value=_by_distance(call.positions.value),
+        pos_bias=_by_distance(call.positions.bias),
+        query_ends=None,
+        key_ends=None,
+        upstream_ends=None,
+        padded_length=None,
+        has_windows=tl.constexpr(any(table is not None for table in call.positions[:3])),
         segments=None,
         window=None,
         live=None,
@@ -160,6 +182,7 @@ def for_tiles(call: Call) -> Problem:
         natural_units=tl.constexpr(
             adds_mask
             or call.tables.bias is not None
+            or call.positions.bias is not None
             or call.query.dtype == torch.float32
             or not call.scale > _LEAST_SCALE
         ),
@@ -202,6 +225,12 @@ def _table(x: Tensor | None, min_width: int = MIN_DOT_SIZE) -> Table | None:
         return None
     heads, _, size = x.shape
     return Table(x, tl.constexpr(heads > 1), tl.constexpr(size), tl.constexpr(tile_width(size, min_width)))
+
+
+def _by_distance(x: Tensor | None) -> Rows | None:
+    if x is None:
+        return None
+    return rows(x[None])._replace(item_stride=0, head_stride=x.stride(0) if len(x) > 1 else 0)
 
 
 def _vectors(call: Call, x: Tensor, items: int, heads: int) -> Vectors:

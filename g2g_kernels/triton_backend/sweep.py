@@ -97,6 +97,27 @@ def hide(
 
 
 @triton.jit
+def visits(
+    p: Problem, at: Place, first_query: tl.tensor, start: tl.tensor, LINES: tl.constexpr, STEP: tl.constexpr
+) -> tl.tensor:
+    """Whether a tile outside any sweep meets the range of one of its queries."""
+    lowest, _ = _ranges(p, at, first_query, False)
+    _, stop = _ranges(p, at, first_query + LINES - 1, False)
+    return (start + STEP > lowest) & (start < stop)
+
+
+@triton.jit
+def hide_alone(p: Problem, at: Place, score: tl.tensor, i: tl.tensor, start: tl.tensor) -> tl.tensor:
+    """`hide` for such a tile."""
+    if p.by_query is None:
+        holes = Holes(start, start, start, start)  # never read
+    else:
+        holes = _first_holes(p.by_query, at, i, at.num_queries, start)
+    score, _ = hide(p, at, Sweep(start, start, start, start), holes, score, i, start, False)
+    return score
+
+
+@triton.jit
 def live_keys(p: Problem, at: Place, j: tl.tensor) -> tl.tensor:
     """The other keys may hold NaN, and are never loaded."""
     live = j < at.num_keys

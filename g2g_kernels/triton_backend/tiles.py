@@ -2,7 +2,8 @@
 
 The table is tiles.json, or the file that G2G_TILES names; the GPU check's sweep times candidates and writes
 one. An entry is named "GPU KIND WIDTH", for head sizes up to that width, and has a `Tile` for each pass. The
-half-precision entries up to head size 128 were chosen to spill no registers.
+half-precision entries up to head size 128 were chosen to spill no registers. Entries for relative positions
+also have the sweep of diagonals, and the same LINES in every pass, so that all agree on where the band ends.
 """
 
 import functools
@@ -18,7 +19,7 @@ import triton
 from g2g_kernels.call import Call
 from g2g_kernels.triton_backend.problem import tile_width
 
-Pass = Literal["forward", "queries", "keys", "edges"]
+Pass = Literal["forward", "queries", "keys", "diagonals", "edges"]
 
 SMALLEST_SHARED_MEMORY = 99 * 1024  # what a block can have on sm_86, sm_89 and sm_120
 A100_SHARED_MEMORY = 163 * 1024
@@ -39,6 +40,8 @@ TABLE: dict[str, dict[str, list[int]]] = json.loads(
     Path(os.environ.get(TABLE_VARIABLE) or Path(__file__).with_suffix(".json")).read_bytes()
 )
 _EDGES = {64: Tile(16, 32, 4, 1), 256: Tile(16, 16, 8, 1)}  # by the largest head size served
+_ENOUGH_PROGRAMS = 512  # a few for each multiprocessor
+_LEAST_TURNS = 4  # of a program that stores a partial sum
 
 
 def choose(name: Pass, call: Call) -> Tile:
@@ -61,10 +64,13 @@ def gpu_class(shared_bytes: int) -> str:
 
 
 def kind_of(call: Call) -> str:
+    has_matrix = call.graph is not None and call.graph.matrix is not None
+    is_per_pair = has_matrix or (call.mask is not None and call.mask.shape[2] > 1)
+    if call.position_labels is not None:
+        return "heavy-positions" if is_per_pair or call.query.dtype == torch.float32 else "positions"
     if call.query.dtype == torch.float32:
         return "float32"
-    has_matrix = call.graph is not None and call.graph.matrix is not None
-    if has_matrix or (call.mask is not None and call.mask.shape[2] > 1):
+    if is_per_pair:
         return "per-pair"  # A label or a mask value per pair takes a 64-bit address for each cell.
     shares_keys = call.key.shape[1] < call.query.shape[1]
     is_bare = call.seed is None and call.mask is None and not call.is_local and not shares_keys
@@ -88,3 +94,8 @@ def shared_memory(device: torch.device) -> int:
 
 def blocks(length: int, tile: Tile) -> int:
     return -(-length // tile.LINES)
+
+
+def parts(sums: int, turns: int) -> int:
+    """Among how many programs to divide each of so many sums, of so many tiles each, to fill a GPU."""
+    return max(1, min(_ENOUGH_PROGRAMS // sums, turns // _LEAST_TURNS))

@@ -3,12 +3,11 @@
 import importlib.util
 from dataclasses import dataclass, field
 
-import pytest
 import torch
 
 from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import random_problem
-from g2g.ops import RelationGraph, backends, relation_attention
+from g2g.ops import RelationGraph, relation_attention
 from g2g_kernels import cpu, cuda
 from tests.cuda import host
 
@@ -25,13 +24,6 @@ class Target:
     patches: dict = field(default_factory=dict)  # by dotted name
 
     def problem(self, **options):
-        needs = {
-            "positions": options.get("reach") is not None,
-            "edges_only": options.get("edges_only"),
-            "mask_gradient": getattr(options.get("attn_mask"), "requires_grad", False),
-        }
-        if any(is_needed and (self.backend, need) in backends.MISSING for need, is_needed in needs.items()):
-            pytest.skip("not in this back end yet")
         return random_problem(device=self.device, **options)
 
     def attend(self, *args, **kwargs):

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from g2g.diagnostics.problems import ALL_TABLES, random_problem
+from g2g.diagnostics.problems import ALL_TABLES, POSITION_TABLES, random_problem
 from tests.attention.targets import assert_same
 from tests.attention.test_formula import DTYPES, draw_mask
 
@@ -20,6 +20,12 @@ def draw_problem(seed):
     options = {"is_causal": rng.random() < 0.3, "dropout_p": rng.choice([0, 0.25])}
     if rng.random() < 0.5:
         options["attn_mask"] = draw_mask(rng, (batch, kv_heads * group, queries, keys), dtype)
+    if seed % 3 == 1:
+        options["reach"] = rng.choice([0, 3, 20, 70])
+        options["position_tables"] = [name for name in POSITION_TABLES if rng.random() < 0.6] or ["key"]
+        options["positions_per_head"] = [name for name in POSITION_TABLES if rng.random() < 0.3]
+    if seed % 5 == 0 and "attn_mask" in options and options["attn_mask"].is_floating_point():
+        options["attn_mask"].requires_grad_()
     problem = random_problem(
         batch=batch,
         heads=kv_heads * group,
@@ -57,7 +63,7 @@ def test_random_shapes_options_and_graphs(kernels, shard):
 @pytest.mark.parametrize("queries, keys", [(11, 3000), (3000, 11)], ids=["row", "column"])
 def test_a_line_with_thousands_of_edges_among_short_and_empty_ones(kernels, dtype, size, queries, keys):
     problem = random_problem(
-        batch=1, queries=queries, keys=keys, size=size, density=0.002, dtype=dtype, dropout_p=0.1
+        batch=1, queries=queries, keys=keys, size=size, density=0.002, dtype=dtype, dropout_p=0.1, reach=40
     )
     lines = problem["relations"][0] if queries < keys else problem["relations"][0].T
     lines[2], lines[9], lines[3] = torch.arange(3000) % 6 + 1, 1, 0

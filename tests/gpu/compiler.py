@@ -32,8 +32,16 @@ N = 160
 _PADDING = (torch.arange(N) < torch.tensor([[N], [N - 9]]))[:, None, None]
 _LOCAL = {"window": 9, "segments": torch.arange(N)[None] // 40, "is_causal": True}
 _EVERYTHING = {"heads": 4, "kv_heads": 2, "dropout_p": 0.1, **_LOCAL}
+_NO_GRAPH = {"density": None, "tables": ()}
+_DEBERTA = {"reach": 40, "position_tables": ("key", "query"), "positions_per_head": ("key", "query")}
+
+
+def _learned(*shape):
+    return torch.zeros(shape, requires_grad=True)
+
+
 OPTIONS = {
-    "plain": {"density": None, "tables": ()},
+    "plain": _NO_GRAPH,
     "tree": {"tables": THREE_TABLES},
     "causal": {"tables": ALL_TABLES, "per_head": ALL_TABLES, "is_causal": True},
     "training": {"tables": THREE_TABLES, "attn_mask": _PADDING, "dropout_p": 0.1},
@@ -48,6 +56,13 @@ OPTIONS = {
         "attn_mask": torch.zeros(N, N),
         **_EVERYTHING,
     },
+    "deberta": {**_NO_GRAPH, **_DEBERTA, "attn_mask": _PADDING, "dropout_p": 0.1},
+    "t5": {**_NO_GRAPH, "reach": 40, "position_tables": ("bias",), "positions_per_head": ("bias",)},
+    "deberta_tree": {"tables": THREE_TABLES, **_DEBERTA},
+    "all_positions": {"tables": ALL_TABLES, "reach": 40, "attn_mask": _learned(2, 1, 1, N), **_EVERYTHING},
+    "dense_positions": {"tables": THREE_TABLES, "layout": "matrix", "reach": 40, "attn_mask": _learned(N, N)},
+    "learned_mask": {"tables": THREE_TABLES, "attn_mask": _learned(2, N, N)},
+    "edges_only": {"tables": ALL_TABLES, "keys": N // 2, "edges_only": True, "reach": 40},
 }
 
 
