@@ -41,7 +41,7 @@ def attend(
     for zone in tl.static_range(1 if p.middle is None else 3):
         span = band.span(p, keys, first, LINES, zone)
         zone_parts = tl.full([LINES, cells.PARTS], 0, tl.float32)
-        for offset in tl.range(span.start, span.stop, STEP, band.stages(zone, p.has_windows)):
+        for offset in tl.range(span.start, span.stop, STEP, num_stages=band.stages(zone, p.has_windows)):
             start = span.origin + offset
             corner = Corner(first, start)
             j = tl.multiple_of(start, STEP) + tl.arange(0, STEP)

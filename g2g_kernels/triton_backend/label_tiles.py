@@ -154,7 +154,7 @@ def weigh(
     keys, holes = sweep.begin(p, at, first, LINES, STEP, False)
     for zone in tl.static_range(1 if p.middle is None else 3):
         span = band.span(p, keys, first, LINES, zone)
-        for offset in tl.range(span.start, span.stop, STEP, band.stages(zone, p.has_windows)):
+        for offset in tl.range(span.start, span.stop, STEP, num_stages=band.stages(zone, p.has_windows)):
             start = span.origin + offset
             corner = Corner(first, start)
             j = tl.multiple_of(start, STEP) + tl.arange(0, STEP)

@@ -22,7 +22,8 @@ def by_distance(call: Call) -> Call:
     labels = call.position_labels
     if labels is None:
         return call
-    lines, given = tiles.choose("queries", call).LINES, len(labels) // 2
+    lines = 1 if call.edges_only else tiles.choose("queries", call).LINES
+    given = len(labels) // 2
     used = min(given, max(call.query.shape[2], call.key.shape[2]) - 1)
     padding = triton.cdiv(used - 1, lines) * lines + 2 * lines - used
     labels = labels[given - used : given + used + 1]
