@@ -43,6 +43,8 @@ def draw_problem(seed):
         **options,
     )
     problem["relations"][:, 1, 0] = 1
+    if problem["relations"].max() == 1:  # One label's key term has no gradient: only noise would be compared.
+        problem.pop("rel_key", None)
     if rng.random() < 0.5:
         for name in ("query", "key", "value"):
             problem[name] = problem[name].transpose(1, 2).contiguous().transpose(1, 2)

@@ -88,7 +88,7 @@ def test_the_launcher_reads_the_sweeps_fastest_tiles_unless_the_gain_is_noise(tm
         "import torch; from bench.gpu import sweep; from g2g_kernels.triton_backend import tiles",
         f"sweep.write_table(types.SimpleNamespace(tile_table=pathlib.Path({str(table)!r})), {trials})",
         "x = torch.empty(1, 1, 1, 64, dtype=torch.bfloat16)",
-        "call = Mock(query=x, key=x, value=x, graph=None, mask=None)",
+        "call = Mock(query=x, key=x, value=x, graph=None, mask=None, position_labels=None)",
         "passes = lambda kb: [tiles.for_gpu(name, call, kb * 1024) for name in sweep.PASSES]",
         "chosen = lambda: {kb: passes(kb) for kb in (99, 163, 227)}",
         f"before = chosen(); os.environ['G2G_TILES'] = {str(table)!r}; importlib.reload(tiles)",

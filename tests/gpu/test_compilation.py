@@ -73,6 +73,13 @@ def test_steps_divide_a_word_of_holes_and_a_block_of_row_terms(name):
     assert entry["queries"].LINES % entry["keys"].STEP == 0
 
 
+@pytest.mark.parametrize("name", [name for name in tiles.TABLE if "positions" in name])
+def test_all_passes_over_positions_agree_on_the_band(name):
+    entry = [tiles.Tile(*tile) for tile in tiles.TABLE[name].values()]
+    assert len({tile.LINES for tile in entry}) == 1
+    assert all(tile.LINES % tile.STEP == 0 for tile in entry)
+
+
 def test_no_kernel_assigns_or_returns_a_tuple_that_holds_constants():
     """Triton 3.6 would make variables of them, and then fail to compile what newer versions take."""
     holds_constants = re.compile(r"p(\.(query|key|value|labels|mask|rel_\w+))?")
