@@ -219,7 +219,7 @@ def test_a_run_that_began_before_the_entity_stage_existed_ends_without_it(settin
         patch.setattr(RunFolder, "finish", lambda *_: 1 / 0)
         g2g.train("coref", entities=False, **flags)
     record = json.loads((tmp_path / "training.json").read_text())
-    for name in ("entities", "entity_epochs", "word_classes"):
+    for name in ("entities", "entity_epochs", "entity_scorers", "word_classes"):
         del record["settings"][name]
     (tmp_path / "training.json").write_text(json.dumps(record))
     assert type(g2g.train("coref", resume=True, **flags)) is Coref

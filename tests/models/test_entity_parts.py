@@ -11,7 +11,7 @@ from g2g.formats.document import Document, Span
 from g2g.formats.text import as_document
 from g2g.nn.subwords import Pieces
 from g2g.tasks.coref import given, graph, variation
-from g2g.tasks.coref.entities import aliases, clusters, pet_names
+from g2g.tasks.coref.entities import aliases, clusters, mentions, pet_names
 from g2g.tasks.coref.entities.book import Book
 from g2g.tasks.coref.entities.labels import Example
 from g2g.tasks.coref.entities.mentions import Kind, Reading
@@ -131,6 +131,25 @@ def test_a_pet_name_joins_whoever_is_mostly_addressed_by_it(share, expected):
     assert not len(pet_names.find(book, of_name, is_given=np.array([False, True])))
 
 
+def test_one_who_is_often_called_and_never_speaks_may_have_another_name():
+    called = ['" Go , [ Mr. Vyse ] . "'] * 6 + ["then [ Mr. Vyse ] came ."] * 12
+    for tags, expected in ((0, [1]), (2, [])):
+        book = book_of(*called, *['" No , " said [ Mr. Vyse ] .'] * tags)
+        assert pet_names.find(book, np.array([1]), is_given=np.array([False])).tolist() == expected
+
+
+def test_a_role_that_often_speaks_is_a_name():
+    book = book_of(*['" Ay , " said [ the mariner ] .'] * 3, *["so [ the cook ] left [ a mariner ] ."] * 3)
+    assert book.mentions.names == [("mariner",)] and book.names.count.tolist() == [3]
+
+
+@pytest.mark.parametrize(("logit", "expected"), [(0.5, [False, False, True]), (1.5, [False] * 3)])
+def test_a_doubtful_second_end_of_a_phrase_is_no_mention(logit, expected):
+    book = book_of("so [ [ [ his ] aunt ] had a hat ] .")
+    reading = dataclasses.replace(book.reading, logit=np.array([0.1, 3, logit]))
+    assert mentions.describe(book.text, reading, {}).is_redundant.tolist() == expected
+
+
 def decoded(*paragraphs):
     """As if each mention linked to the one before, and the passes gave all to one woman."""
     book = book_of(*paragraphs)
@@ -150,7 +169,7 @@ def test_a_group_is_no_one_person():
 
 
 def test_links_alone_do_not_chain_a_whole_book():
-    assert decoded(*["[ they ] went" + " on" * 198] * 6) == [0, 0, 0, 3, 3, 3]
+    assert decoded(*["[ they ] went" + " on" * 398] * 6) == [0, 0, 0, 3, 3, 3]
 
 
 def mentions_of(*triples):

@@ -43,6 +43,7 @@ class WordClasses:
     male_nouns: frozenset[str]
     female_nouns: frozenset[str]
     name_particles: frozenset[str]
+    definites: frozenset[str]
     indefinites: frozenset[str]
     quotation_marks: frozenset[str]  # each an opening and a closing character
 

@@ -37,6 +37,7 @@ _CLEARLY_WORSE = 2.0  # points of CoNLL F1
 class EntityConfig(CorefConfig):
     word_classes: dict[str, str] | None = None
     vocabulary: list[str] | None = None
+    entity_scorers: int = 1
     resolves: bool = False  # whether the entity stage is fitted; until then the encoder's links decide
 
 
@@ -55,7 +56,7 @@ class EntityCoref(Coref):
     def __init__(self, config: EntityConfig, pretrained: PreTrainedModel | None = None) -> None:
         super().__init__(config, pretrained)
         self.word_classes = word_classes.WordClasses.of(config.word_classes or {})
-        self.resolver = Resolver(config.vocabulary or [], self.encoder.width)
+        self.resolver = Resolver(config.vocabulary or [], self.encoder.width, config.entity_scorers)
         self.resolver.requires_grad_(False)  # The Trainer leaves it alone.
 
     @classmethod

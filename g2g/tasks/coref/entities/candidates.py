@@ -65,11 +65,11 @@ def propose(book: Book, of_name: np.ndarray, known: np.ndarray) -> Candidates:
         entity == UNNAMED,
     ]
     # Partial gold holds only a book's characters, and so never shows how seldom "he" is a passing name.
-    is_one_person = is_person | ((nodes.kind == Kind.PRONOUN) & (nodes.gender <= Gender.FEMALE))
-    standing = (1 + tallies[:, 0].clip(max=_FAMILIAR)) * names.signs_of_a_person(tallies)
+    of_one_person = wanted[:, [Gender.MALE, Gender.FEMALE]].sum(1).clip(max=1)
+    standing = (1 + tallies[:, 0].clip(max=_FAMILIAR)) * names.signs_of_a_person(tallies) ** 2
     prior = np.log(standing[entity] * (agrees + 0.01))
     table = np.concatenate([np.stack(features, 2, dtype=np.float32), traits[entity]], 2)
-    return Candidates(entity, table, (prior * is_one_person[:, None]).astype(np.float32))
+    return Candidates(entity, table, (prior * of_one_person[:, None]).astype(np.float32))
 
 
 def _contained(book: Book, of_name: np.ndarray) -> np.ndarray:

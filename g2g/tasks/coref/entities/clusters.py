@@ -15,7 +15,7 @@ from g2g.tasks.coref.graph import Links
 _FAINT = 1e-3
 _DOUBT = 0.4  # Links that are together much weaker than this do not say which unnamed entity it is.
 _DISAGREES = 0.1
-_LIFE = 500  # words. Links beyond this would drift, and chain every "they" of a book.
+_LIFE = 1000  # words. Links beyond this would drift, and chain every "they" of a book.
 _PERSON = 0.2  # the chance above which a description may be of one person
 
 
@@ -34,6 +34,9 @@ class _Links:
     def __init__(self, book: Book, agreement: np.ndarray) -> None:
         self.book, self.agreement, self.cluster = book, agreement, list[int]()
         self.genders, self.places = book.mentions.gender.tolist(), book.reading.first.tolist()
+        last_words = (book.text.bases[last] for last in book.reading.last.tolist())
+        is_description = (book.mentions.kind == Kind.DESCRIPTION).tolist()
+        self.nouns = [word if has else None for word, has in zip(last_words, is_description, strict=True)]
         self.gender_of: dict[int, int] = {}
         self.noun_of: dict[int, str] = {}
         self.last_seen: dict[int, int] = {}  # where more than a link last spoke for it
@@ -59,18 +62,14 @@ class _Links:
         is_alive = place - self.last_seen.get(entity, place) <= _LIFE
         if entity > 0:
             return is_alive and bool(self.book.agreement[mention] @ self.agreement[entity] > _DISAGREES)
-        is_alive = is_alive or self._noun(mention) == self.noun_of.get(entity, "")
+        is_alive = is_alive or self.nouns[mention] == self.noun_of.get(entity, "")
         return is_alive and gender in (Gender.UNKNOWN, self.gender_of.get(entity, gender))
-
-    def _noun(self, mention: int) -> str | None:
-        is_description = self.book.mentions.kind[mention] == Kind.DESCRIPTION
-        return self.book.text.bases[self.book.reading.last[mention]] if is_description else None
 
     def add(self, mention: int, entity: int, is_by_links: bool) -> None:
         self.cluster.append(entity)
         if self.genders[mention]:
             self.gender_of.setdefault(entity, self.genders[mention])
-        noun = self._noun(mention)
+        noun = self.nouns[mention]
         repeats_noun = entity < 0 and noun is not None and self.noun_of.setdefault(entity, noun) == noun
         if repeats_noun or not is_by_links or entity not in self.last_seen:
             self.last_seen[entity] = self.places[mention]

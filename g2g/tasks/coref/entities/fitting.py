@@ -1,6 +1,7 @@
 """Fits the entity stage to books that the encoder has read."""
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -41,7 +42,7 @@ def vocabulary_of(documents: Sequence[Document], classes: WordClasses) -> list[s
 
 
 def fit(resolver: Resolver, readings: Sequence[Annotated], epochs: int, passes: int) -> Iterator[float]:
-    """Each part in turn, on what the parts before it give. Yields the loss of each of the nodes' epochs."""
+    """Each part in turn, on what the parts before it give. Yields the node scorers' loss after each epoch."""
     if readings:
         fit_agreement(resolver, [each for each in readings if not each[2].partial] or readings)
         examples = [Example.of(resolver.book(text, reading), gold) for text, reading, gold in readings]
@@ -132,14 +133,19 @@ def _joined(parts: Sequence[_Corpus]) -> _Corpus:
 
 
 def fit_nodes(resolver: Resolver, examples: Sequence[Example], epochs: int, passes: int) -> Iterator[float]:
+    """Yields each epoch's mean loss. The scorers learn apart, each from batches of its own."""
+    with torch.no_grad():
+        corpus = _joined([_corpus_of(resolver, example) for example in examples])
+    fits = [_fit_scorer(scorer, corpus, epochs, passes) for scorer in resolver.scorers]
+    yield from map(statistics.fmean, zip(*fits, strict=True))
+
+
+def _fit_scorer(scorer: network.EntityScorer, corpus: _Corpus, epochs: int, passes: int) -> Iterator[float]:
     """Yields each epoch's loss.
 
     A node learns from what its neighbours believed after some pass, as recent weights had it. Some of them
     show their gold entity instead, which teaches the model to trust what a user gives.
     """
-    scorer = resolver.nodes
-    with torch.no_grad():
-        corpus = _joined([_corpus_of(resolver, example) for example in examples])
     graph, named, gold, _ = corpus
     learners = ((named < 0) & (gold >= 0) & (graph.entity == gold[:, None]).any(1)).nonzero()[:, 0]
     if not len(learners):
@@ -179,7 +185,7 @@ def _shuffled(learners: Tensor, fewest: int) -> Tensor:
 @torch.no_grad()
 def _beliefs_before_each_pass(scorer: network.EntityScorer, corpus: _Corpus, passes: int) -> Beliefs:
     certain = Beliefs.certain(corpus.named)
-    history = network.refine(scorer, corpus.graph, corpus.named, passes - 1)
+    history = network.refine([scorer], corpus.graph, corpus.named, passes - 1)
     own = (network.beliefs_of(corpus.graph.entity, scores) for scores in history)
     return Beliefs(
         *map(torch.stack, zip(certain, *(certain.where(corpus.named >= 0, x) for x in own), strict=True))
@@ -199,6 +205,7 @@ def _loss(
     after = torch.randint(len(beliefs.entity), (len(own), 1))
     heard = Beliefs(beliefs.entity[after, ends], beliefs.probability[after, ends])
     heard = Beliefs.certain(gold[ends]).where(is_revealed, heard)
-    scores = scorer(graph, own, scorer.edge_weights(graph, own), heard, is_revealed | (named[ends] >= 0))
+    support = network.support(graph.entity[own], heard)
+    scores = scorer(graph, own, scorer.edge_weights(graph, own), support, is_revealed | (named[ends] >= 0))
     target = (graph.entity[own] == gold[own, None]).int().argmax(1)
     return nn.functional.cross_entropy(scores.masked_fill(~is_allowed[own], IMPOSSIBLE), target)

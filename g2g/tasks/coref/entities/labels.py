@@ -7,7 +7,6 @@ import numpy as np
 from g2g.formats.document import Document
 from g2g.tasks.coref.entities.book import Book, commonest
 from g2g.tasks.coref.entities.mentions import Kind, Reading
-from g2g.tasks.coref.entities.text import TAG_REACH
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ def _is_tag(book: Book) -> np.ndarray:
     """[nodes]: the only mention right after a quotation whose sentence goes on, or after one more word."""
     text, nodes = book.text, book.nodes
     since = text.since_quote[nodes.first]
-    is_near = (nodes.kind < Kind.SPEAKER) & ~text.is_quoted[nodes.first] & (since <= TAG_REACH)
-    near = np.flatnonzero(is_near & (text.turn[nodes.first] % 2 == 1))
+    near = np.flatnonzero((nodes.kind < Kind.SPEAKER) & text.may_be_tag[nodes.first])
     mark = nodes.first[near] - since[near]
     goes_on = np.array(
         [text.forms[at - 1] == "," or text.forms[at + 1].islower() for at in mark.tolist()], dtype=bool

@@ -13,6 +13,8 @@ from g2g.tasks.coref.entities.text import Text
 Key = tuple[str, ...]  # a name's words
 NARRATOR: Key = ("",)
 _MOST_MODIFIERS = 3  # before a name, as in "my poor dear Jane"
+_FEWEST_TAGS = 3  # that make a name of "the mariner"
+_SURE = 1.0  # log-odds, below which a span gives way to a likelier one that begins with it
 _NARRATORS_SHARE = 0.12  # of the singular pronouns outside quotations, above which a story is told as "I"
 
 
@@ -52,16 +54,17 @@ class Described:
     gender: np.ndarray
     name: np.ndarray  # an index into `names`, or -1
     names: list[Key]  # commonest first
-    is_redundant: np.ndarray  # It is a piece of a likelier name, or holds one, and is no mention.
+    is_redundant: np.ndarray  # It is a likelier mention with a wrong end.
 
 
 def describe(text: Text, reading: Reading, common_words: Collection[str]) -> Described:
     ranges = list(zip(reading.first.tolist(), reading.last.tolist(), strict=True))
-    is_redundant = _is_redundant(text, reading, common_words)
+    is_redundant = _repeats_name(text, reading, common_words) | _ends_amiss(reading)
     sure = {
         ends for ends, is_sure in zip(ranges, (reading.logit > 0) & ~is_redundant, strict=True) if is_sure
     }
     keys = [_name(text, first, last, sure, common_words) for first, last in ranges]
+    keys = _with_roles(text, ranges, keys, common_words)
     keys = [() if redundant else key for key, redundant in zip(keys, is_redundant, strict=True)]
     kind = np.array(
         [Kind.NAME if key else _kind(text, *ends) for key, ends in zip(keys, ranges, strict=True)]
@@ -77,7 +80,7 @@ def describe(text: Text, reading: Reading, common_words: Collection[str]) -> Des
     return Described(kind, gender, np.array([index.get(key, -1) for key in keys]), names, is_redundant)
 
 
-def _is_redundant(text: Text, reading: Reading, common_words: Collection[str]) -> np.ndarray:
+def _repeats_name(text: Text, reading: Reading, common_words: Collection[str]) -> np.ndarray:
     """Of overlapping spans that are only name words, such as "Mr. Tom Hale", the likeliest stays."""
     taken = set[int]()
     is_redundant = np.zeros(len(reading), dtype=bool)
@@ -88,6 +91,31 @@ def _is_redundant(text: Text, reading: Reading, common_words: Collection[str]) -
             if not is_redundant[mention]:
                 taken.update(words)
     return is_redundant
+
+
+def _ends_amiss(reading: Reading) -> np.ndarray:
+    """The encoder scores a first and a last word, and often pairs a sure beginning with a second end."""
+    is_phrase = reading.last > reading.first
+    best = np.full(reading.first.max() + 1, -np.inf)
+    np.maximum.at(best, reading.first[is_phrase], reading.logit[is_phrase])
+    return is_phrase & (reading.logit < best[reading.first].clip(max=_SURE))
+
+
+def _with_roles(
+    text: Text, ranges: list[tuple[int, int]], keys: list[Key], common_words: Collection[str]
+) -> list[Key]:
+    """A role such as "the mariner" is a name if it often tags speech, or is written with a capital too.
+
+    A common noun is not: "the girl" is whichever girl is there.
+    """
+    roles: list[Key] = [()] * len(ranges)
+    for mention, (first, last) in enumerate(ranges):
+        is_definite = last == first + 1 and text.bases[first] in text.classes.definites
+        if is_definite and text.bases[last] not in common_words:
+            roles[mention] = (text.bases[last],)
+    tags = Counter(role for role, (first, _) in zip(roles, ranges, strict=True) if text.may_be_tag[first])
+    names = {*keys, *(role for role, count in tags.items() if count >= _FEWEST_TAGS)}
+    return [key or (role if role in names else ()) for key, role in zip(keys, roles, strict=True)]
 
 
 def _kind(text: Text, first: int, last: int) -> Kind:

@@ -112,13 +112,10 @@ class EntityScorer(nn.Module):
         weights = self.weights(hidden) - 2
         return weights.clamp(-20, 8).masked_fill(neighbour[..., None] < 0, -30)
 
-    def forward(self, graph: Graph, own: Tensor, weights: Tensor, heard: Beliefs, is_known: Tensor) -> Tensor:
-        """[nodes, candidates]. `heard` [nodes, edges, KEPT] is of each edge's end, and so is `is_known`."""
+    def forward(self, graph: Graph, own: Tensor, weights: Tensor, heard: Tensor, is_known: Tensor) -> Tensor:
+        """[nodes, candidates]. `heard` is what `support` gives, and `is_known` is of each edge's end."""
         entity = graph.entity[own]
-        support = torch.zeros(*entity.shape, weights.shape[1])  # [nodes, candidates, edges]
-        for other, probability in zip(*(each.unbind(2) for each in heard), strict=True):
-            support.addcmul_(entity[..., None] == other[:, None], probability[:, None])
-        sums = support @ (weights + is_known[..., None] * self.when_known).exp()
+        sums = heard @ (weights + is_known[..., None] * self.when_known).exp()
         shares = sums / (sums.sum(1, keepdim=True) + 0.1)
         features = graph.features[own]
         if self.training:  # An entity's traits would tell which character of which book it is.
@@ -129,6 +126,14 @@ class EntityScorer(nn.Module):
         ).relu()
         rivals = self.rivals((hidden * (entity >= 0)[..., None]).amax(1, keepdim=True))
         return self.output((self.compare(hidden) + rivals).relu())[..., 0].masked_fill(entity < 0, IMPOSSIBLE)
+
+
+def support(entity: Tensor, ends: Beliefs) -> Tensor:
+    """[nodes, candidates, edges]: each end's belief in each candidate. `ends` is [nodes, edges, KEPT]."""
+    total = torch.zeros(*entity.shape, ends.entity.shape[1])
+    for other, probability in zip(*(each.unbind(2) for each in ends), strict=True):
+        total.addcmul_(entity[..., None] == other[:, None], probability[:, None])
+    return total
 
 
 def _edge_features(graph: Graph, own: Tensor) -> Tensor:
@@ -171,17 +176,19 @@ def _with_prior(scores: Tensor, prior: Tensor) -> Tensor:
     return torch.cat([scores[:, :1], shifted], 1)
 
 
-def refine(scorer: EntityScorer, graph: Graph, known: Tensor, passes: int) -> list[Tensor]:
-    """[nodes, candidates] after each pass. The first hears only the nodes whose entity is `known`."""
+def refine(scorers: Sequence[EntityScorer], graph: Graph, known: Tensor, passes: int) -> list[Tensor]:
+    """[nodes, candidates] after each pass, the scorers' mean. The first pass hears only the `known` nodes."""
     blocks = torch.arange(len(known)).split(128)
-    weights = [scorer.edge_weights(graph, own) for own in blocks]
+    weights = [[scorer.edge_weights(graph, own) for scorer in scorers] for own in blocks]
     beliefs = certain = Beliefs.certain(known)
     history = []
     for _ in range(passes):
         parts = []
         for own, own_weights in zip(blocks, weights, strict=True):
             ends = graph.neighbour[own]
-            parts.append(scorer(graph, own, own_weights, beliefs.at(ends), known[ends] >= 0))
+            heard = support(graph.entity[own], beliefs.at(ends)), known[ends] >= 0
+            scores = [scorer(graph, own, x, *heard) for scorer, x in zip(scorers, own_weights, strict=True)]
+            parts.append(torch.stack(scores).mean(0))
         history.append(_with_prior(torch.cat(parts), graph.prior))
         beliefs = certain.where(known >= 0, beliefs_of(graph.entity, history[-1]))
     return history

@@ -1,4 +1,4 @@
-"""Names that only speakers use, such as a pet name. They need share no letter with their bearer's."""
+"""Names that only speakers use, such as a pet name or a formal one. They need not resemble the narrator's."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from g2g.tasks.coref.entities.mentions import Kind
 
 _FEWEST_CALLS = 2
 _CALLED, _QUOTED = 0.4, 0.9  # of its mentions
+_MANY_CALLS, _SILENT = 6, 0.1  # Whoever is called so often speaks too, and so must have another name.
 _DOUBT = 1  # A majority must hold with so many votes more against it.
 _PERSON = _OTHER_GENDER = 0.5
 
@@ -17,8 +18,9 @@ _PERSON = _OTHER_GENDER = 0.5
 def find(book: Book, of_name: np.ndarray, is_given: np.ndarray) -> np.ndarray:
     """The entities that have no other names. What the user has given stays as it is."""
     tallies = book.names.tallies_of(of_name)
-    count, calls, _, quoted = tallies.T[:4]
+    count, calls, speaks, quoted = tallies.T[:4]
     is_pet = (calls >= np.maximum(_FEWEST_CALLS, _CALLED * count)) & (quoted >= _QUOTED * count)
+    is_pet |= (calls >= _MANY_CALLS) & (speaks <= _SILENT * calls)
     is_pet &= names.traits(tallies)[:, [Gender.MALE, Gender.FEMALE]].sum(1) > _PERSON  # and no oath
     is_pet[of_name[is_given]] = False
     return np.flatnonzero(is_pet)

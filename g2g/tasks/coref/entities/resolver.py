@@ -1,6 +1,7 @@
 """Resolves a whole book: names into entities, then passes in which every other node chooses among them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,12 +20,18 @@ _PET_PASSES = 2
 
 
 class Resolver(nn.Module):
-    def __init__(self, vocabulary: Sequence[str], width: int) -> None:
+    def __init__(self, vocabulary: Sequence[str], width: int, scorers: int) -> None:
         super().__init__()
         self.vocabulary = {word: index for index, word in enumerate(vocabulary, 1)}
         self.agreement = nn.Linear(width, len(Gender))
         self.aliases = aliases.AliasScorer()
         self.nodes = network.EntityScorer(len(vocabulary))
+        self.peers = nn.ModuleList(network.EntityScorer(len(vocabulary)) for _ in range(scorers - 1))
+
+    @property
+    def scorers(self) -> list[Any]:
+        """Each overfits the few annotated books in its own way, and their mean does less."""
+        return [self.nodes, *self.peers]
 
     @torch.no_grad()
     def book(self, text: Text, reading: Reading) -> Book:
@@ -72,7 +79,7 @@ class Resolver(nn.Module):
         is_hidden = np.append((book.nodes.name >= 0) & (known < 0), True)
         neighbour = np.where(is_hidden[book.nodes.neighbour], -1, book.nodes.neighbour)
         graph = Graph.of(book.nodes._replace(neighbour=neighbour), choices)
-        history = network.refine(self.nodes, graph, torch.from_numpy(known), passes)
+        history = network.refine(self.scorers, graph, torch.from_numpy(known), passes)
         return choices.entity, [scores.softmax(1).numpy() for scores in history]
 
 

@@ -37,6 +37,7 @@ class Text:
         self.since_quote = word - np.append(-len(word) - 99, self.quote_last)[self.stretch // 2]
         self.until_quote = np.append(self.quote_first, 2 * len(word) + 99)[(self.stretch + 1) // 2] - word
         self.turn = self._turns()
+        self.may_be_tag = ~self.is_quoted & (self.since_quote <= TAG_REACH) & (self.turn % 2 == 1)
 
     def __len__(self) -> int:
         return len(self.forms)
