@@ -35,12 +35,14 @@ def settings(tmp_path_factory):
         *(only_quoted_and_named(novel(x, 12)) for x in (20, 21)),
     ]
     rates = {"learning_rate": 3e-3, "new_learning_rate": 3e-3, "precision": "float32", "segment_length": 32}
-    return {"train": train, "dev": [novel(100), novel(101)], "encoder": encoder, "quiet": True, **rates}
+    data = {"train": train, "dev": [novel(100), novel(101)], "encoder": encoder}
+    return data | rates | {"quiet": True, "entity_scorers": 1}
 
 
 @pytest.fixture(scope="module")
 def folder(settings, tmp_path_factory):
-    g2g.train("coref", out=(out := tmp_path_factory.mktemp("entities")), epochs=12, **settings)
+    out = tmp_path_factory.mktemp("entities")
+    g2g.train("coref", out=out, epochs=12, **settings | {"entity_scorers": 2})
     return out
 
 
@@ -65,13 +67,13 @@ def test_a_book_far_longer_than_any_in_training_comes_back_as_its_characters(mod
 def test_each_pass_reads_the_entities_of_the_last(model, monkeypatch):
     heard, forward = [], type(model.resolver.nodes).forward
 
-    def spy(self, graph, own, weights, beliefs, is_known):
-        heard.append(int(((beliefs.entity[..., 0] >= 0) & ~is_known).sum()))
-        return forward(self, graph, own, weights, beliefs, is_known)
+    def spy(self, graph, own, weights, support, is_known):
+        heard.append(int((support.any(1) & ~is_known).sum()))
+        return forward(self, graph, own, weights, support, is_known)
 
     monkeypatch.setattr(type(model.resolver.nodes), "forward", spy)
     assert len(model.predict(novel(1), passes=3).history) == 3
-    assert heard[0] == 0 < heard[1] == heard[2]
+    assert [count > 0 for count in heard] == [False] * 2 + [True] * 4  # two scorers in each pass
 
 
 @pytest.mark.parametrize("seed", range(8))
