@@ -1,6 +1,7 @@
 """The encoder that all tasks share: a packed row, optional word tags and a graph in, a vector a piece out."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, PreTrainedConfig, PreTrainedModel
 
 from g2g.errors import InputError
-from g2g.nn import blocks, positions
+from g2g.nn import positions
 from g2g.nn.adapters import deberta, t5
 from g2g.nn.pretrained import add_relations
+from g2g.nn.recomputation import Recomputation
 from g2g.nn.subwords import Row
 from g2g.ops import RelationGraph
 
@@ -23,8 +25,6 @@ def loader_for(config: PreTrainedConfig) -> Any:
 
 
 class GraphEncoder(nn.Module):
-    recomputes = False
-
     def __init__(
         self,
         source: PreTrainedModel | dict[str, Any],
@@ -50,7 +50,7 @@ class GraphEncoder(nn.Module):
             self.transformer = add_relations(transformer, num_relations, terms, **table_options)
         except (TypeError, ValueError) as refusal:
             raise InputError(f"--encoder: {refusal}") from refusal
-        blocks.run_in_blocks(transformer)
+        self.recomputation = Recomputation(transformer)
         self.width: int = transformer.config.hidden_size
         rows = positions.position_range(transformer)
         stated = getattr(transformer.config, "max_position_embeddings", _USUAL_LENGTH)
@@ -63,28 +63,27 @@ class GraphEncoder(nn.Module):
         self, row: Row, graph: RelationGraph | None, tags: Tensor | None = None, added: Tensor | None = None
     ) -> Tensor:
         """[N, width]. `tags` [words] is -1 for a tag that training did not see. `added` joins the input."""
-        inputs = self.transformer.get_input_embeddings()(row.ids)
-        dtype = inputs.dtype  # Scorers have float32, even if the transformer was converted.
-        if self.tags is not None and tags is not None:
-            tag = tags[row.word].where(row.word >= 0, -1)
-            inputs = inputs + nn.functional.embedding(tag.clamp(min=0), self.tags) * (tag >= 0)[:, None]
-        if added is not None:
-            inputs = inputs + added
+        embed = partial(self._embed, word=row.word, tags=tags, added=added)
+        inputs = self.recomputation.run(embed, row.ids, self.recomputation.num_steps + 1)
         output = self.transformer(
-            inputs_embeds=inputs[None].to(dtype),
+            inputs_embeds=inputs,
             position_ids=None if self.first_position is None else row.position[None] + self.first_position,
             relations=graph,
             segments=row.segment[None],
         )
         vectors = output.last_hidden_state[0]
-        return vectors if dtype == torch.float32 else vectors.float()
+        # Scorers have float32, even if the transformer was converted.
+        return vectors if inputs.dtype == torch.float32 else vectors.float()
 
-    def recompute_layers(self) -> None:
-        """Keeps only each layer's input for backward."""
-        self.recomputes = True
-        # transformers 5.27 renamed the method.
-        renamed = getattr(self.transformer, "activation_checkpointing_enable", None)
-        (renamed or self.transformer.gradient_checkpointing_enable)()
+    def _embed(self, ids: Tensor, word: Tensor, tags: Tensor | None, added: Tensor | None) -> Tensor:
+        inputs: Tensor = self.transformer.get_input_embeddings()(ids)
+        dtype = inputs.dtype
+        if self.tags is not None and tags is not None:
+            tag = tags[word].where(word >= 0, -1)
+            inputs = inputs + nn.functional.embedding(tag.clamp(min=0), self.tags) * (tag >= 0)[:, None]
+        if added is not None:
+            inputs = inputs + added
+        return inputs[None].to(dtype)
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return [

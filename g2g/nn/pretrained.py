@@ -11,6 +11,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from g2g.errors import InputError
 from g2g.nn import adapters, encoder_decoder, routing, saving, trial
 from g2g.nn.adapters import t5
+from g2g.nn.recomputation import Recomputation
 from g2g.nn.tables import DEFAULT_TERMS, Heads, RelationTables, check_options
 
 Model = TypeVar("Model", bound=PreTrainedModel)
@@ -27,6 +28,7 @@ def add_relations(
     per_head: bool = False,
     tie_key_query: bool = False,
     norm_key: bool = False,
+    low_memory: bool = False,
 ) -> Model:
     """Routes each attention layer through `g2g.ops.relation_attention`, with tables of its own.
 
@@ -41,6 +43,8 @@ def add_relations(
         per_head: a table for each head, rather than one that a layer's heads share.
         tie_key_query: one table for both score terms.
         norm_key: layer normalisation on the key table.
+        low_memory: backward recomputes the layers from a few of their inputs, a block of tokens at a time.
+            It is not saved with the model.
 
     Raises:
         InputError: with the reason, if the model would not give its stock output. It is then unchanged.
@@ -70,6 +74,8 @@ def add_relations(
     routing.route(part, inner)
     if part is not model:
         encoder_decoder.route(model, part)
+    if low_memory:
+        Recomputation(part).keep_least()
     if num_relations:
         model.config.attn_implementation = _OPEN_WITH_LOAD
     model.config.g2g_format_version = saving.FORMAT_VERSION

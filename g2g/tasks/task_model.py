@@ -17,6 +17,7 @@ from g2g.formats.splitting import DEFAULT_LANGUAGE, check_language
 from g2g.formats.text import Text, as_document
 from g2g.nn import familiarity, refinement, saving, vocabulary
 from g2g.nn.blocks import block_tokens
+from g2g.nn.budget import Budget, Scorers, available
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.precision import autocast, compute_dtype, in_float32
 from g2g.nn.subwords import Pieces, runs, split_words
@@ -95,8 +96,11 @@ class TaskModel(PreTrainedModel):
         return gold
 
     def fit_memory(self, options: Any, train: list[Any], dev: list[Any], batch_tokens: int) -> str | None:
-        """May adapt the model to its items and its largest batch before training, and say how."""
-        return None
+        """Chooses what backward recomputes for the largest batch, and may say so. Scorers are left out."""
+        budget, free = Budget(self, self.encoders(), options.precision), available(self.device)
+        fitting = (plan for plan in budget.plans if budget.training(plan, batch_tokens, Scorers()) <= free)
+        budget.follow(plan := next(fitting, budget.plans[-1]), batch_tokens)
+        return f"memory is short, so {plan}" if plan.blocks else None
 
     def dev_scores(self, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
         """What each epoch reports, the task's `best_by` among it."""

@@ -1,4 +1,4 @@
-"""Prediction in blocks of tokens gives the whole row's result."""
+"""Blocks of tokens give the whole row's result."""
 
 import copy
 
@@ -26,11 +26,11 @@ def test_blocks_change_nothing_and_a_copy_has_its_own_weights(kind):
     assert_close(twin(IDS, relations=LABELS).last_hidden_state, expected)
 
 
-@pytest.mark.parametrize(("trains", "lengths"), [(False, [5, 5, 2]), (True, [12])])
-def test_only_prediction_is_cut_into_blocks(trains, lengths):
+@pytest.mark.parametrize("trains", [False, True])
+def test_feed_forward_layers_see_one_block_at_a_time(trains):
     blocks.run_in_blocks(model := stock("bert"))
     seen = []
     model.encoder.layer[0].intermediate.register_forward_hook(lambda _, __, out: seen.append(out.shape[1]))
     with torch.set_grad_enabled(trains):
         model(IDS)
-    assert seen == lengths
+    assert seen == [5, 5, 2]

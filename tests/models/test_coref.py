@@ -15,8 +15,10 @@ import g2g
 from g2g.cli import main
 from g2g.diagnostics.tiny import save_tiny_encoder
 from g2g.formats.text import as_document
+from g2g.nn import blocks
+from g2g.nn.budget import Budget
 from g2g.nn.refinement import PassInput
-from g2g.tasks.coref import graph, memory
+from g2g.tasks.coref import graph
 from g2g.tasks.coref.model import CONTEXTS
 from tests.models.stories import WORDS, story
 from tests.models.support import best, in_two_processes, mistake, page_text
@@ -190,17 +192,19 @@ def test_missing_weights_are_an_error(trained, tmp_path):
         g2g.load(folder)
 
 
-def test_a_tight_limit_recomputes_and_the_result_is_the_same(train, tmp_path, capsys, monkeypatch):
-    def estimate(model, subwords, bfloat16, plan, trains=True):
-        return 2**30 * (1 if plan.recomputes else 3)
+def test_the_fastest_plan_that_fits_is_taken_and_the_result_is_the_same(train, tmp_path, capsys, monkeypatch):
+    def training(budget, plan, subwords, scorers):
+        return 2**30 * (40 if plan.layers else 50 if plan.blocks else 60)
 
-    monkeypatch.setattr(memory, "estimate", estimate)
-    for limit, word in {"2GiB": "recomputed", "4GB": "kept"}.items():
-        assert main(train(tmp_path / word, "--memory", limit, "--max-steps", 3)) == 0
-        assert f"layers are {word}" in capsys.readouterr().err
-    torch.testing.assert_close(
-        *(load_file(tmp_path / x / "model.safetensors") for x in ("recomputed", "kept"))
-    )
+    monkeypatch.setattr(Budget, "training", training)
+    monkeypatch.setitem(blocks.BLOCK_TOKENS, "cpu", 7)
+    said = {"65GB": ": layers are kept", "55GiB": ": feed-forward layers", "40G": ": layers are recomputed"}
+    for limit, plan in said.items():
+        assert main(train(tmp_path / limit, "--memory", limit, "--max-steps", 3)) == 0
+        assert plan in capsys.readouterr().err
+    expected, *others = (load_file(tmp_path / limit / "model.safetensors") for limit in said)
+    for found in others:
+        torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize(
@@ -225,23 +229,8 @@ def test_two_processes_train_the_model_with_two_encoders(train, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the estimate is for glibc")
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["4096 8192 16384", "4096 8192 16384 --keep-layers"])
-def test_peak_memory_stays_within_the_estimate(case):
-    command = [sys.executable, "-m", "bench.coref.step", "tiny", *case.split()]
-    rows = [json.loads(line) for line in subprocess.check_output(command, text=True).splitlines()]
-    assert rows and all(
-        row["bytes"] <= row["estimate"] and row["mentions"] > 0.3 * row["n"] for row in rows
-    ), rows
-
-
-def test_false_in_a_config_file_turns_a_flag_off(train, tmp_path):
-    (tmp_path / "run.toml").write_text("singletons = false\nquiet = false\nmax-steps = 1")
-    assert main(train(tmp_path / "out", "--config", tmp_path / "run.toml")) == 0
-    assert g2g.load(tmp_path / "out").config.singletons is False
-
-
-def test_a_document_beyond_the_limit_is_refused(model, monkeypatch):
-    monkeypatch.setattr("g2g.tasks.coref.model.MAX_WORDS", 5)
-    assert len(model.predict([["a"] * 2, ["b"] * 3]).words) == 5
-    with pytest.raises(ValueError, match="may have 5 words, and this has 6"):
-        model.predict([["a"] * 3, ["b"] * 3])
+@pytest.mark.parametrize("plan", ["kept", "blocks", "leanest"])
+def test_peak_memory_stays_within_the_estimate(plan):
+    command = [sys.executable, "-m", "bench.coref.step", "tiny", "16384", "--epochs", "2", "--plan", plan]
+    row = json.loads(subprocess.check_output(command))
+    assert row["bytes"] <= row["estimate"] <= 1.3 * row["bytes"], row

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from g2g.nn.blocks import Blocks
 from g2g.nn.ranges import log_bucket, members, pool, rows
 from g2g.nn.scorers import PairScorer
 from g2g.nn.transfer import upload
@@ -69,14 +70,19 @@ class AntecedentScorer(nn.Module):
         self.fine_features = nn.Parameter(torch.zeros(2 * _BUCKETS + _SHARED_ENDS + 2 + _QUOTATIONS, size))
         self.output = nn.Linear(size, 1)
 
-    def tables(self, vectors: Tensor, spans: Spans) -> list[Tensor]:
+    def tables(self, vectors: Tensor, spans: Spans, blocks: Blocks) -> list[Tensor]:
         """Each mention as the later and as the earlier of a pair: for the coarse score, then the fine."""
         weights = self.headedness(vectors)[:, 0].clamp(-30, 30).exp()
         head = pool(vectors, weights, spans.first, spans.last, spans.words)
-        parts = self.dropout(torch.cat([rows(vectors, spans.first), rows(vectors, spans.last), head], 1))
-        length = rows(self.by_length, log_bucket(spans.last - spans.first, _BUCKETS))
-        mentions = nn.functional.gelu(self.mention(parts) + length)
-        return [*self.coarse.factors(mentions), *self.dropout(self.sides(mentions)).chunk(2, 1)]
+        length = log_bucket(spans.last - spans.first, _BUCKETS)[:, None]
+        parts = rows(vectors, spans.first), rows(vectors, spans.last), head, length
+        tables = blocks.run(self._side_by_side, self.parameters(), *parts)
+        return [*tables.split([self.size, self.size, 2 * self.size, 2 * self.size], 1)]
+
+    def _side_by_side(self, first: Tensor, last: Tensor, head: Tensor, length: Tensor) -> Tensor:
+        parts = self.dropout(torch.cat([first, last, head], 1))
+        mentions = nn.functional.gelu(self.mention(parts) + rows(self.by_length, length[:, 0]))
+        return torch.cat([*self.coarse.factors(mentions), self.dropout(self.sides(mentions))], 1)
 
     def heads(self, vectors: Tensor, spans: Spans) -> Tensor:
         """The word that weighs most in each mention's vector."""

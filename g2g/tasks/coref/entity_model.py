@@ -128,7 +128,8 @@ class EntityCoref(Coref):
     def _read_one(self, item: Item, vectors: Tensor, found: Candidates) -> _Read:
         found, labels = given.among(found, item.given, item.size)
         spans = Spans.of(found, self.device)
-        _, choices = self.antecedents(self.antecedents.tables(vectors, spans), spans, item.words, None)
+        tables = self._run(self.antecedents.tables, vectors, spans)
+        _, choices = self.antecedents(tables, spans, item.words, None)
         head = self.antecedents.heads(vectors, spans)
         probability = nn.functional.pad(choices.score, (1, 0)).softmax(1)[:, 1:]
         probability, order = probability.sort(1, descending=True)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from g2g.nn.blocks import Blocks
 from g2g.nn.scorers import PairScorer, band_product
 from g2g.nn.transfer import download, upload
 from g2g.tasks.coref.graph import Candidates, Mentions, members
@@ -21,13 +22,15 @@ class MentionScorer(nn.Module):
         self.pairs = PairScorer(width, size, dropout)
         self.by_length = nn.Parameter(-2 - 1.5 * torch.arange(1, longest + 1).log())  # Long spans are rare.
 
-    def forward(self, vectors: Tensor, sentence: Tensor) -> Tensor:
+    def forward(self, vectors: Tensor, sentence: Tensor, blocks: Blocks) -> Tensor:
         """[first word, length - 1] log-odds; -inf past the end of the first word's sentence."""
         room = torch.searchsorted(sentence, sentence, right=True) - torch.arange(
             len(sentence), device=sentence.device
         )
         longest = min(len(self.by_length), len(vectors))
-        logits = band_product(*self.pairs.factors(vectors), longest) + self.by_length[:longest]
+        factors = blocks.run(lambda x: torch.cat(self.pairs.factors(x), 1), self.pairs.parameters(), vectors)
+        sources, targets = factors.chunk(2, 1)
+        logits = band_product(sources, targets, longest) + self.by_length[:longest]
         return logits.masked_fill(torch.arange(longest, device=room.device) >= room[:, None], -torch.inf)
 
 

@@ -255,10 +255,11 @@ class Coref(TaskModel):
         return self.antecedents.heads(vectors, Spans.of(spans, self.device))
 
     def _run(self, scorer: Callable[..., Any], *inputs: Any) -> Any:
-        """When the encoder's layers are recomputed, so are the scorers, and no two hold memory at once."""
-        if self.training and self.encoder.recomputes:
-            return checkpoint(scorer, *inputs, use_reentrant=False)
-        return scorer(*inputs)
+        """When the encoder's blocks are recomputed, so are the scorers, and no two hold memory at once."""
+        blocks = self.encoder.recomputation.blocks
+        if self.training and blocks.recomputes:
+            return checkpoint(scorer, *inputs, blocks, use_reentrant=False)
+        return scorer(*inputs, blocks)
 
     def _annotate_all(self, items: list[Item], passes: int) -> None:
         if passes == 1 < self.config.passes:

@@ -1,0 +1,90 @@
+"""The peak memory of training an encoder under each plan: resident on a CPU, and allocated on a GPU."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import psutil
+import torch
+from torch import nn
+
+from g2g.nn.blocks import block_tokens
+from g2g.nn.encoder import GraphEncoder
+from g2g.nn.footprint import Footprint
+from g2g.nn.precision import compute_dtype
+from g2g.nn.recomputation import Plan
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_WORKSPACES = 160 * 2**20  # of the libraries, and their code that has not run yet
+_MARGIN = 1.02
+_WITH_HOLES = 1.3  # of what is kept in a CPU's heap
+
+
+class Scorers(NamedTuple):
+    """Bytes that a task needs beside the encoder's."""
+
+    kept: int = 0  # if they are not recomputed
+    at_once: int = 0  # at their worst, if they are
+
+
+class Budget:
+    def __init__(self, model: nn.Module, encoders: Sequence[GraphEncoder], precision: str) -> None:
+        """The encoders have one shape, and a pass runs one of them."""
+        self.encoders, self.device = encoders, encoders[0].transformer.device
+        dtype = compute_dtype(precision, self.device, is_training=True)
+        self.footprint = Footprint.of(encoders[0], dtype)
+        self.plans = encoders[0].recomputation.plans(self.device)
+        learned = sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
+        casts = sum(weight.numel() for weight in model.parameters()) * 2 * (dtype != torch.float32)
+        self.is_on_host = self.device.type == "cpu"
+        # Reopening the best epoch maps all weights, in the room of all gradients but the embeddings'.
+        self.least = self.is_on_host * sum(
+            x.transformer.get_input_embeddings().weight.nbytes for x in encoders
+        )
+        self.fixed = held(self.device) + 3 * learned + casts + _WORKSPACES  # a gradient, and AdamW's two
+
+    def training(self, plan: Plan, subwords: int, scorers: Scorers) -> int:
+        waiting = subwords * self.footprint.after_forward(plan)
+        scoring = waiting + (scorers.at_once if plan.blocks else scorers.kept)
+        working = max(scoring, subwords * self.footprint.in_backward(plan))
+        if plan.blocks:
+            return self._total(working + self._block(subwords))
+        return self._total(working * (_WITH_HOLES if self.is_on_host else 1))
+
+    def prediction(self, subwords: int, scorers: int) -> int:
+        """Between epochs."""
+        return self._total(
+            max(subwords * self.footprint.in_prediction(), scorers) + self._block(subwords) // 2
+        )
+
+    def _block(self, subwords: int) -> int:
+        size = block_tokens(self.device)
+        return self.footprint.block() * (subwords if subwords <= 2 * size else size)
+
+    def _total(self, working: float) -> int:
+        return int(_MARGIN * (self.fixed + max(working, self.least)))
+
+    def follow(self, plan: Plan, subwords: int) -> None:
+        for encoder in self.encoders:
+            encoder.recomputation.plan = plan
+        if plan.blocks and self.is_on_host and platform.libc_ver()[0] == "glibc":
+            # By default, blocks of up to 32 MiB come from a heap whose holes can double the peak.
+            libc = ctypes.CDLL(None)
+            libc.mallopt(_M_MMAP_THRESHOLD, min(max(subwords * self.footprint.vector // 2, 2**20), 2**24))
+            libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
+
+
+def held(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.memory_allocated(device)
+    return int(psutil.Process().memory_info().rss)
+
+
+def available(device: torch.device) -> int:
+    """For this process, what it already holds included."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return int(psutil.virtual_memory().available) // processes + held(device)

@@ -1,0 +1,118 @@
+"""What an encoder keeps for backward, and what it computes again. No plan changes the gradients."""
+
+import contextvars
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import save_on_cpu
+from torch.utils.checkpoint import checkpoint
+from transformers import Cache, PreTrainedModel
+
+from g2g.errors import InputError
+from g2g.nn import blocks, chain
+from g2g.nn.overrides import override
+
+_CHAIN = "_g2g_chain"  # A step's result names its chain, so that calls and replicas share no state.
+_EMBEDDINGS_INPUTS = ("inputs_embeds", "input_ids")
+
+
+@dataclass(frozen=True)
+class Plan:
+    blocks: bool = False  # Feed-forward layers and scorers are recomputed, a block of rows at a time.
+    layers: bool = False  # So are whole layers, from their inputs.
+    kept: int | None = None  # Only so many inputs are kept, beside the one in use.
+    on_host: bool = False  # The inputs wait in pinned main memory.
+
+    def __str__(self) -> str:
+        if not self.layers:
+            return "feed-forward layers are recomputed" if self.blocks else "layers are kept"
+        if self.on_host:
+            return "layers are recomputed from inputs in main memory"
+        return "layers are recomputed" + ("" if self.kept is None else f" from {self.kept} kept inputs")
+
+
+class Recomputation:
+    """Makes a model with relations follow `plan`."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.blocks, self._plan = blocks.run_in_blocks(model), Plan()
+        layers = [*_layers(model)]
+        embeddings = getattr(model.base_model, "embeddings", None)
+        has_embeddings = isinstance(embeddings, nn.Module) and not isinstance(embeddings, nn.Embedding)
+        steps: list[Any] = [embeddings, *layers] if has_embeddings else layers
+        self.num_steps = len(steps)
+        for index, module in enumerate(steps):
+            override(module, "forward", partial(_recomputed, self, len(steps) - index))
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan
+
+    @plan.setter
+    def plan(self, plan: Plan) -> None:
+        self._plan, self.blocks.recomputes = plan, plan.blocks
+
+    def plans(self, device: torch.device) -> list[Plan]:
+        """Fastest first. The leanest runs the encoder forward at most about once more."""
+        plans = [Plan(), Plan(blocks=True), Plan(blocks=True, layers=True)]
+        if device.type == "cuda":
+            return [*plans, Plan(blocks=True, layers=True, on_host=True)]
+        steps = self.num_steps + 1
+        counts = [n for n in range(steps - 4, 0, -1) if chain.repeated_steps(steps, n) <= 1.1 * steps]
+        return plans + [Plan(blocks=True, layers=True, kept=count) for count in counts]
+
+    def keep_least(self) -> None:
+        """On whatever device the model will be."""
+        self.plan = self.plans(torch.device("cpu"))[-1]
+
+    def run(self, step: chain.Step, tensor: Tensor, steps_left: int) -> Any:
+        """`steps_left` counts this one."""
+        if not (self.plan.layers and torch.is_grad_enabled()):
+            return step(tensor)
+        if self.plan.on_host:
+            with save_on_cpu(pin_memory=True):
+                return checkpoint(step, tensor, use_reentrant=False)
+        if self.plan.kept is None:
+            return checkpoint(step, tensor, use_reentrant=False)
+        own = vars(tensor).pop(_CHAIN, None) or chain.Chain(steps_left, self.plan.kept)
+        output = own.run(step, tensor)
+        if steps_left > 1:
+            setattr(chain.carried(output), _CHAIN, own)
+        return output
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    for child in module.children():
+        if isinstance(module, nn.ModuleList) and any(hasattr(x, "relation_tables") for x in child.modules()):
+            yield child
+        else:
+            yield from _layers(child)
+
+
+def _recomputed(
+    recomputation: Recomputation,
+    steps_left: int,
+    module: nn.Module,
+    method: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if not (recomputation.plan.layers and torch.is_grad_enabled()):
+        return method(*args, **kwargs)
+    if any(isinstance(value, Cache) for value in (*args, *kwargs.values())):
+        raise InputError("a recomputed layer would fill the cache twice: pass use_cache=False in training")
+    name = next((key for key in ("hidden_states", *_EMBEDDINGS_INPUTS) if kwargs.get(key) is not None), None)
+    tensor, others = (kwargs.pop(name), args) if name else (args[0], args[1:])
+    context = contextvars.copy_context()  # Some embeddings learn their positions from it.
+
+    def step(given: Tensor) -> Any:
+        if name:
+            return context.run(method, *others, **kwargs, **{name: given})
+        return context.run(method, given, *others, **kwargs)
+
+    return recomputation.run(step, tensor, steps_left)

@@ -1,0 +1,93 @@
+"""No plan changes a gradient, and the leaner ones keep less."""
+
+import copy
+import gc
+import math
+
+import pytest
+import torch
+
+import g2g
+from g2g.nn import blocks, chain
+from g2g.nn.recomputation import Plan, Recomputation
+from tests.models.test_add_relations import IDS, LABELS, MASK, every_architecture, stock, trained
+
+PLANS = [Plan(True), Plan(True, True), Plan(True, True, kept=0), Plan(True, True, kept=2)]
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setitem(blocks.BLOCK_TOKENS, "cpu", 5)
+
+
+def gradients(model, dtype=None):
+    """Also the generator's next number, which backward must leave as it was."""
+    torch.manual_seed(0)
+    model.zero_grad()
+    with torch.autocast("cpu", dtype, enabled=bool(dtype)):
+        out = model(IDS, attention_mask=MASK, relations=LABELS, use_cache=False).last_hidden_state
+    (out * torch.randn(out.shape)).sum().backward()
+    return {name: weight.grad for name, weight in model.named_parameters()} | {"next": torch.rand(())}
+
+
+def deep(kind, **options):
+    return trained(stock(kind, num_hidden_layers=4), **options).train()
+
+
+@every_architecture
+def test_every_plan_gives_the_same_gradients_with_dropout(kind):
+    recomputation = Recomputation(model := deep(kind))
+    expected = gradients(model)
+    for recomputation.plan in PLANS:
+        torch.testing.assert_close(gradients(model), expected, atol=2e-5, rtol=1e-4)
+
+
+def test_recomputed_blocks_keep_the_precision():
+    recomputation = Recomputation(model := deep("bert"))
+    expected = gradients(model, torch.bfloat16)
+    recomputation.plan = PLANS[-1]
+    found = gradients(model, torch.bfloat16)
+    for name in (name for name in expected if "LayerNorm" in name):  # These have no sums in bfloat16.
+        torch.testing.assert_close(found[name], expected[name], atol=2e-5, rtol=1e-4)
+    assert all((found[name] is None) == (expected[name] is None) for name in expected)
+
+
+@every_architecture
+def test_low_memory_gives_a_users_model_its_own_gradients(kind):
+    plain, lean = deep(kind).eval(), deep(kind, low_memory=True).eval()
+    found, expected = gradients(copy.deepcopy(lean)), gradients(plain)
+    for name in (name for name in expected if expected[name] is not None):
+        assert (found[name] - expected[name]).abs().max() <= 2e-5 + 1e-4 * expected[name].abs().max(), name
+
+
+def test_a_cache_is_refused():
+    with pytest.raises(g2g.InputError, match="use_cache=False"):
+        deep("gpt2", low_memory=True)(IDS, use_cache=True)
+
+
+@pytest.mark.parametrize("slots", [0, 1, 2, 4])
+def test_a_chain_holds_no_more_inputs_than_its_slots_and_repeats_the_fewest_steps(slots):
+    steps, outputs, alive = 13, [], []
+
+    def step(tensor):
+        alive.append(sum(not each.expired() for each in outputs))
+        result = tensor.sin()
+        outputs.append(torch.multiprocessing.reductions.StorageWeakRef(result.untyped_storage()))
+        return result
+
+    own, first = chain.Chain(steps, slots), torch.ones(3, requires_grad=True)
+    tensor = first
+    gc.disable()  # Memory must not wait for the collector.
+    try:
+        for _ in range(steps):
+            tensor = own.run(step, tensor)
+        loss, tensor = tensor.sum(), None
+        loss.backward()
+    finally:
+        gc.enable()
+    assert max(alive) == slots + 1
+    assert len(alive) == 2 * steps + chain.repeated_steps(steps, slots)
+    value, slope = 1.0, 1.0
+    for _ in range(steps):
+        value, slope = math.sin(value), slope * math.cos(value)
+    torch.testing.assert_close(first.grad, torch.full((3,), slope))
