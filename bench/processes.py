@@ -22,7 +22,7 @@ timed_by_the_process = pytest.mark.benchmark(timer=_clock)
 def measure(benchmark: Any, config: pytest.Config, threads: int, *arguments: object) -> None:
     """Runs Python `--benchmark-min-rounds` times. It prints JSON with "step_seconds" and "bytes"."""
     command = [sys.executable, *map(str, arguments)]
-    environment = os.environ | {"THP_MEM_ALLOC_ENABLE": "1", "OMP_NUM_THREADS": str(threads)}
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
 
     def run() -> dict[str, Any]:
         row = json.loads(subprocess.check_output(command, env=environment, cwd=config.rootpath))

@@ -1,16 +1,25 @@
-"""The usual benchmarks of a coreference step. "naive" is the same model with the n x n x d form."""
+"""The usual benchmarks of a coreference step.
+
+"g2g" takes the plan that `memory` leaves it, and a plan's name takes that one. "naive" is the same model with
+the n x n x d form.
+"""
 
 from bench.parameters import Parameters, grid
 
 NAIVE_LIMIT_GIB = 6
+PLANS = ("kept", "blocks", "layers", "leanest")
 
 
-def _cases(encoder: str, lengths: tuple[int, ...], contender: str) -> list[Parameters]:
-    return grid(encoder=encoder, n=lengths, dtype="auto", device="cpu", threads=2, contender=contender)
+def _cases(encoder: str, n: int, memory: str | None, contender: str | tuple[str, ...]) -> list[Parameters]:
+    return grid(
+        encoder=encoder, n=n, memory=memory, dtype="auto", device="cpu", threads=1, contender=contender
+    )
 
 
 BENCHMARKS = [
-    *_cases("12x768", (4096, 8192, 16384, 32768), "g2g"),
-    *_cases("6x384", (131072,), "g2g"),
-    *_cases("12x768", (256, 512, 1024), "naive"),
+    *_cases("12x768", 4096, None, PLANS),
+    *_cases("12x768", 32768, "4GiB", "g2g"),
+    *_cases("12x768", 131072, "8GiB", "g2g"),
+    *_cases("6x384", 65536, "3GiB", "g2g"),
+    *_cases("12x768", 1024, None, "naive"),
 ]

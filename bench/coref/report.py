@@ -1,60 +1,50 @@
-"""The table and the plot of a training step in docs/long-documents.md."""
-
-from matplotlib.figure import Figure
+"""The tables of a training step in docs/long-documents.md."""
 
 from bench import pages, stored
-from bench.coref.cases import BENCHMARKS
+from bench.coref.cases import BENCHMARKS, PLANS
 from bench.pages import GIB
 from bench.stored import Row, Run
 
 PAGE = pages.DOCS / "long-documents.md"
-TITLES = {"g2g": "g2g", "naive": "n x n x d"}
 
 
-def _fastest_passes(run: Run, **parameters: str) -> list[Row]:
-    cases = run.distinct("encoder", "n", "contender", **parameters)
+def _fastest_passes(run: Run, contender: str) -> list[Row]:
+    cases = run.distinct("encoder", "n", "contender", contender=contender)
     return [min(run.where(**case), key=lambda row: row["seconds"]) for case in cases]
 
 
-def _above_weights(row: Row) -> int:
-    return row["peak_bytes"] - row["base_bytes"]
-
-
-def _cells(row: Row) -> dict[str, str]:
+def _memory(row: Row) -> dict[str, str]:
+    is_naive = row["contender"] == "naive"
     return {
-        "Attention": TITLES[row["contender"]],
-        "Encoder": row["encoder"].replace("x", " x "),
-        "Subwords": f"{row['subwords']:,}",
-        "s": f"{row['seconds']:.0f}",
-        "ms a subword": f"{1e3 * row['seconds'] / row['subwords']:.1f}",
+        "Plan": ("the n x n x d form; " if is_naive else "") + row["plan"],
         "Peak GiB": f"{row['peak_bytes'] / GIB:.2f}",
-        "KiB a subword": f"{_above_weights(row) / row['subwords'] / 1024:.0f}",
-        "Estimate": f"{row['estimate'] / GIB:.2f}" if row["contender"] == "g2g" else "",
+        "Estimate": "" if is_naive else f"{row['estimate'] / GIB:.2f}",
     }
 
 
-def _plot(run: Run) -> Figure:
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    time, memory = figure.subplots(1, 2)
-    for name, title in TITLES.items():
-        rows = _fastest_passes(run, encoder="12x768", contender=name)
-        lengths = [row["subwords"] for row in rows]
-        time.plot(lengths, [row["seconds"] for row in rows], "o-", label=title)
-        memory.plot(lengths, [_above_weights(row) / GIB for row in rows], "o-")
-    for axes, label in ((time, "time of a step (s)"), (memory, "peak above the weights (GiB)")):
-        axes.set(xlabel="subwords", ylabel=label, xlim=0, ylim=0)
-        axes.locator_params(axis="x", nbins=4)
-        axes.grid(alpha=0.3)
-    figure.legend(loc="outside right center", frameon=False)
-    return figure
+def _by_limit(row: Row) -> dict[str, str]:
+    given = {"Encoder": row["encoder"].replace("x", " x "), "Subwords": f"{row['subwords']:,}"}
+    return given | {"`--memory`": row["memory"] or ""} | _memory(row)
+
+
+def _by_plan(row: Row, first: Row) -> dict[str, str]:
+    time = {"ms a subword": f"{1e3 * row['seconds'] / row['subwords']:.1f}"}
+    return _memory(row) | time | {"Time over the first": f"{row['seconds'] / first['seconds']:.2f}"}
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    return pages.table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def write_pages(run: Run) -> None:
-    rows = [_cells(row) for name in TITLES for row in _fastest_passes(run, contender=name)]
-    table = pages.table(list(rows[0]), [list(row.values()) for row in rows])
-    precision = "bfloat16" if run.rows[0]["bfloat16"] else "float32"
-    pages.fill(PAGE, "step", f"{run.machine}, in {precision}.\n\n{table}")
-    pages.save_plot(_plot(run), PAGE.with_suffix(".svg"))
+    limits = [_by_limit(row) for name in ("g2g", "naive") for row in _fastest_passes(run, name)]
+    plans = [row for name in PLANS for row in _fastest_passes(run, name)]
+    first = plans[0]
+    data = "real text and weights" if first["is_real"] else "made-up text and weights"
+    heading = f"{run.machine}, on one thread, in {first['precision']}, with {data}."
+    between = f"Each plan, for {first['subwords']:,} subwords and the base-size encoder:"
+    parts = heading, _table(limits), between, _table([_by_plan(row, first) for row in plans])
+    pages.fill(PAGE, "step", "\n\n".join(parts))
 
 
 if __name__ == "__main__":

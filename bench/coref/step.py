@@ -1,69 +1,52 @@
-"""One optimiser step of coreference on one long document. Run as a process of its own, it prints JSON.
+"""`g2g train coref` on one long document. Run as a process of its own, it prints JSON.
 
-Weights are random, and biased to the worst case: the most mentions that are admitted, all of them linked.
+A short document is the first step, so that the long one finds the optimiser's state in place.
 """
 
 import argparse
 import contextlib
+import io
+import itertools
 import json
 import os
-import random
-import string
+import re
 import tempfile
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoTokenizer, BertConfig, BertModel
-from transformers.utils import logging
+from transformers import AutoTokenizer
 
+import g2g
+from bench.coref import document
+from bench.gpu import made_up
+from g2g import cli
 from g2g.diagnostics.memory import peak_so_far
 from g2g.diagnostics.tiny import save_tiny_encoder
-from g2g.formats.document import Document, Sentence, Word, span_of
-from g2g.nn import refinement, tables
+from g2g.nn import tables
 from g2g.nn.precision import compute_dtype
+from g2g.nn.recomputation import Recomputation
 from g2g.ops import RelationGraph
-from g2g.tasks.coref import memory
 from g2g.tasks.coref.graph import Link
-from g2g.tasks.coref.items import Item
-from g2g.tasks.coref.model import Coref, CorefConfig
-from g2g.training.trainer import make_optimizer
+from g2g.training.batches import TokenBatches
+from g2g.training.run import quiet_libraries
+from g2g.training.trainer import RefinementTrainer
 from g2g_kernels.reference import reference_attention
 
-ENCODERS: dict[str, dict[str, Any]] = {
-    "tiny": {"hidden_size": 96, "num_hidden_layers": 2, "intermediate_size": 384},
-    "6 x 384": {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536},
-    "12 x 768": {},
-}
-PASSES = 3
-_SENTENCE, _SEGMENT = 18, 256  # Fourteen sentences and two special tokens make a segment of 254.
+PRETRAINED = {"12x768": "google-bert/bert-base-cased", "6x384": "sentence-transformers/all-MiniLM-L6-v2"}
+SHAPES = {"tiny": (2, 96), "6x384": (6, 384), "12x768": (12, 768)}
+PLANS = {"kept": 0, "blocks": 1, "layers": 2, "leanest": -1}
+_SHORT = 64
 
 
-def make_model(size: str) -> Coref:
-    torch.manual_seed(0)
-    config = CorefConfig(passes=PASSES, terms=["key", "query", "value", "bias"], longest_mention=80)
-    model = Coref(config, BertModel(BertConfig(**ENCODERS[size])))
-    with tempfile.TemporaryDirectory() as folder:
-        save_tiny_encoder(folder)
-        model.tokenizer = AutoTokenizer.from_pretrained(folder)
-    with torch.no_grad():
-        model.mentions.pairs.weight.normal_(std=0.004)
-        model.mentions.by_length += 4
-        model.antecedents.output.bias += 4
-    return model.train()
-
-
-def make_item(model: Coref, subwords: int) -> Item:
-    """Every word is one subword, and every seventh begins a gold mention."""
-    rng, segments = random.Random(0), -(-subwords // (_SEGMENT // _SENTENCE * _SENTENCE + 2))
-    words = [Word(rng.choice(string.ascii_lowercase)) for _ in range(subwords - 2 * segments)]
-    document = Document([Sentence(words[at : at + _SENTENCE]) for at in range(0, len(words), _SENTENCE)])
-    document.clusters = [[] for _ in range(50)]
-    for first in range(0, len(words) - 3, 7):
-        rng.choice(document.clusters).append(span_of(words, first, first + rng.randint(1, 3)))
-    return model.make_items([document], [document])[0]
+def _save_random_encoder(folder: str, size: str) -> str:
+    layers, width = SHAPES[size]
+    shape = {"num_hidden_layers": layers, "hidden_size": width, "intermediate_size": 4 * width}
+    save_tiny_encoder(folder, made_up.WORDS, num_attention_heads=12, **shape)
+    return folder
 
 
 def _dense_form(
@@ -82,57 +65,74 @@ def _stop_beyond(limit: int, device: torch.device) -> None:
     os._exit(0)
 
 
+def _offer_only(plan: str) -> None:
+    plans = Recomputation.plans
+    Recomputation.plans = lambda self, device: [plans(self, device)[PLANS[plan]]]  # type: ignore[method-assign]
+
+
+def _timed_steps() -> list[float]:
+    """Gets the seconds of each step's forward and backward, which end by waiting for the loss."""
+    seconds, step = [], RefinementTrainer.training_step
+
+    def timed(*args: Any, **kwargs: Any) -> Tensor:
+        start = time.perf_counter()
+        loss = step(*args, **kwargs)
+        seconds.append(time.perf_counter() - start)
+        return loss
+
+    RefinementTrainer.training_step = timed  # type: ignore[method-assign]
+    return seconds
+
+
+def _arguments(options: argparse.Namespace, folder: Path) -> tuple[list[object], int]:
+    """Those of the command, and the long document's subwords."""
+    if options.text:
+        encoder, source = PRETRAINED[options.size], options.text
+    else:
+        encoder = _save_random_encoder(str(folder / "encoder"), options.size)
+        source = document.made_up_stories(folder, options.subwords)
+    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    short, _ = document.of_length(source, tokenizer, _SHORT)
+    long, subwords = document.of_length(source, tokenizer, options.subwords)
+    g2g.write("coref", [short, long], train := folder / "train.jsonl")
+    g2g.write("coref", [short], dev := folder / "dev.jsonl")
+    seed = next(
+        n for n in itertools.count() if next(iter(TokenBatches([_SHORT, subwords], 1, n, int))) == [0]
+    )
+    data = ["--train", train, "--dev", dev, "--encoder", encoder, "--out", folder / "model", "--seed", seed]
+    return [*data, "--epochs", options.epochs, "--entity-epochs", 1], subwords
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", choices=ENCODERS)
-    parser.add_argument("subwords", type=int, nargs="+", help="rising, since the peak never falls")
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the command.")
+    parser.add_argument("size", choices=SHAPES)
+    parser.add_argument("subwords", type=int)
+    parser.add_argument("--text", type=Path, help="annotated; without it, text and weights are made up")
+    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--plan", choices=PLANS, help="in place of the fastest that fits")
     parser.add_argument("--dense", action="store_true", help="the n x n x d form")
-    parser.add_argument("--keep-layers", action="store_true")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--limit", type=float, help="give up beyond so many GiB")
-    options = parser.parse_args()
-    logging.disable_progress_bar()
-    device = options.device
+    options, others = parser.parse_known_args()
+    device, seconds = options.device, _timed_steps()
     if options.dense:
         tables.relation_attention = _dense_form
+    if options.plan:
+        _offer_only(options.plan)
     if options.limit:
         threading.Thread(target=_stop_beyond, args=(options.limit * 2**30, device), daemon=True).start()
-    model = make_model(options.size).to(device)
-    bfloat16 = compute_dtype(options.precision, device) == torch.bfloat16
-    plan = memory.Plan(not options.keep_layers, memory.plans(device)[0].chunk)
-    plan.apply(model)
-    optimizer, mentions = make_optimizer(model, 1e-6, 1e-6, 1e-6), []
-
-    def one_pass(*args: Any, **kwargs: Any) -> refinement.PassOutput:
-        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-            result = model(*args, **kwargs)
-        mentions.append(len(result.graphs[0]))
-        return result
-
-    def step(item: Item) -> float:
-        start = time.perf_counter()
-        for loss in refinement.losses(one_pass, [item], PASSES, contextlib.nullcontext):
-            loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        assert norm.isfinite()  # On a GPU, this also waits for the step.
-        return time.perf_counter() - start
-
-    for _ in range(2):  # The optimiser's state exists from here on, as in any step but a run's first.
-        step(make_item(model, 64))
-    base = peak_so_far(device)
-    for subwords in options.subwords:
-        seconds = step(item := make_item(model, subwords))
-        row = {"size": options.size, "n": len(item), "fits": True, "step_seconds": round(seconds, 3)}
-        row |= {
-            "bytes": peak_so_far(device),
-            "base_bytes": base,
-            "mentions": mentions[-1],
-            "bfloat16": bfloat16,
-        }
-        print(json.dumps(row | {"estimate": memory.estimate(model, len(item), bfloat16, plan)}), flush=True)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()) as report:
+        with quiet_libraries():
+            arguments, subwords = _arguments(options, Path(folder))
+        arguments += ["--device", device, "--precision", options.precision, *others]
+        status = cli.main(["train", "coref", *map(str, arguments)])
+    if status:
+        raise SystemExit(report.getvalue())
+    estimate, plan = re.findall(r"expecting at most ([\d.]+) GiB .*?: (.*), and", report.getvalue())[0]
+    row = {"subwords": subwords, "step_seconds": round(max(seconds), 3), "bytes": peak_so_far(device)}
+    row |= {"estimate": int(float(estimate) * 2**30), "plan": plan, "is_real": bool(options.text)}
+    print(json.dumps(row | {"precision": str(compute_dtype(options.precision, device, True))[6:]}))
 
 
 if __name__ == "__main__":

@@ -1,29 +1,26 @@
-"""Time and peak memory of a coreference training step on one long document."""
+"""Time and peak memory of `g2g train coref` on one long document. G2G_ANNOTATED names real text for it."""
+
+import os
 
 import pytest
 
 from bench import processes
-from bench.coref.cases import BENCHMARKS, NAIVE_LIMIT_GIB
+from bench.coref.cases import BENCHMARKS, NAIVE_LIMIT_GIB, PLANS
 
 
 @processes.timed_by_the_process
 @pytest.mark.cases(BENCHMARKS)
-def test_step(benchmark, pytestconfig, encoder, n, dtype, device, threads, contender):
-    command = [
-        "-m",
-        "bench.coref.step",
-        encoder.replace("x", " x "),
-        n,
-        "--precision",
-        dtype,
-        "--device",
-        device,
-    ]
+def test_step(benchmark, pytestconfig, encoder, n, memory, dtype, device, threads, contender):
+    command = ["-m", "bench.coref.step", encoder, n, "--precision", dtype, "--device", device]
+    if text := os.environ.get("G2G_ANNOTATED"):
+        command += ["--text", os.path.abspath(text)]
+    if memory:
+        command += ["--memory", memory]
+    if contender in PLANS:
+        command += ["--plan", contender]
     if contender == "naive":
-        command += ["--dense", "--limit", NAIVE_LIMIT_GIB]
+        command += ["--dense", "--plan", "layers", "--limit", NAIVE_LIMIT_GIB]
     try:
         processes.measure(benchmark, pytestconfig, threads, *command)
     except MemoryError:
         pytest.skip(f"it passes {NAIVE_LIMIT_GIB} GiB")
-    benchmark.extra_info["subwords"] = benchmark.extra_info.pop("n")  # Whole sentences may fall short of n.
-    del benchmark.extra_info["size"]

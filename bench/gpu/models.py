@@ -17,13 +17,13 @@ from g2g import cli
 
 _TASKS = {"coref": (made_up.stories, "jsonl", "conll"), "parser": (made_up.treebank, "conllu", "las")}
 _MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
-_LONG_STEPS = {"12 x 768": 16384, "6 x 384": 131072}
+_LONG_STEPS = {32768: "4GiB", 131072: "8GiB"}  # subwords for a base-size encoder, and --memory
 
 
 def jobs(setting: Setting) -> dict[str, Job]:
-    steps = {"tiny": 256} if setting.is_rehearsal else _LONG_STEPS
+    size, steps = ("tiny", {256: "4GiB"}) if setting.is_rehearsal else ("12x768", _LONG_STEPS)
     found = {task: Job(_train_and_predict, setting, task) for task in _TASKS}
-    return found | {f"coref step, {size}": Job(_long_step, setting, size, n) for size, n in steps.items()}
+    return found | {f"coref step, {n}": Job(_long_step, setting, size, n, steps[n]) for n in steps}
 
 
 def _train_and_predict(setting: Setting, task: str) -> Result:
@@ -65,9 +65,9 @@ def _g2g(*arguments: object) -> str:
     return out.getvalue()
 
 
-def _long_step(setting: Setting, size: str, subwords: int) -> Result:
+def _long_step(setting: Setting, size: str, subwords: int, memory: str) -> Result:
     """In a process of its own, whose peak holds nothing else."""
     command = [sys.executable, "-m", "bench.coref.step", size, subwords, "--device", setting.device]
-    row = json.loads(output_of(command, cwd=ROOT))
+    row = json.loads(output_of([*command, "--memory", memory], cwd=ROOT))
     peaks = {"peak_gib": row["bytes"] / 2**30, "estimate_gib": row["estimate"] / 2**30}
-    return {"subwords": row["n"], "step_seconds": row["step_seconds"], **peaks}
+    return {name: row[name] for name in ("subwords", "step_seconds", "plan")} | peaks

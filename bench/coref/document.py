@@ -1,0 +1,45 @@
+"""An annotated document of a given length, and a short one to go before it."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from transformers import PreTrainedTokenizerBase
+
+import g2g
+from bench.gpu import made_up
+from g2g.formats.document import Document, Sentence, Word, span_of
+from g2g.nn.subwords import split_document
+from g2g.tasks.coref.model import CorefConfig
+
+
+def made_up_stories(folder: Path, subwords: int) -> Path:
+    path = folder / "stories.jsonl"
+    path.write_text(made_up.stories(random.Random(0), subwords // 4), encoding="utf-8")
+    return path
+
+
+def of_length(source: Path, tokenizer: PreTrainedTokenizerBase, subwords: int) -> tuple[Document, int]:
+    """The source's documents end to end, up to the sentence that reaches so many subwords, and how many."""
+    documents = list(g2g.read("coref", source))
+    sentences = [sentence.forms for document in documents for sentence in document.sentences]
+    pieces = split_document(tokenizer, sentences, CorefConfig.segment_length)
+    if len(pieces) < subwords:
+        raise ValueError(f"{source} has only {len(pieces):,} subwords")
+    ends = itertools.accumulate(map(len, sentences))
+    count = 1 + sum(end < len(pieces.first) and pieces.first[end] < subwords for end in ends)
+    joined = Document([Sentence([*map(Word, forms)]) for forms in sentences[:count]])
+    joined.name, words = f"{subwords} subwords", joined.words
+    for cluster in _clusters(documents):
+        if spans := [span_of(words, start, stop) for start, stop in cluster if stop <= len(words)]:
+            joined.clusters.append(spans)
+    return joined, len(split_document(tokenizer, sentences[:count], CorefConfig.segment_length))
+
+
+def _clusters(documents: Iterable[Document]) -> Iterator[list[tuple[int, int]]]:
+    offset = 0
+    for document in documents:
+        for cluster in document.clusters:
+            yield [(offset + span.words.start, offset + span.words.stop) for span in cluster]
+        offset += len(document.words)
