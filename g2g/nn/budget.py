@@ -1,8 +1,6 @@
 """The peak memory of training an encoder under each plan: resident on a CPU, and allocated on a GPU."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,13 +8,14 @@ import psutil
 import torch
 from torch import nn
 
+from g2g.nn import heap
 from g2g.nn.blocks import block_tokens
 from g2g.nn.encoder import GraphEncoder
 from g2g.nn.footprint import Footprint
 from g2g.nn.precision import compute_dtype
 from g2g.nn.recomputation import Plan
+from g2g.nn.subwords import Row
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _WORKSPACES = 160 * 2**20  # of the libraries, and their code that has not run yet
 _MARGIN = 1.02
 _WITH_HOLES = 1.3  # of what is kept in a CPU's heap
@@ -67,13 +66,22 @@ class Budget:
         return int(_MARGIN * (self.fixed + max(working, self.least)))
 
     def follow(self, plan: Plan, subwords: int) -> None:
+        """`subwords` are the largest batch's."""
         for encoder in self.encoders:
             encoder.recomputation.plan = plan
-        if plan.blocks and self.is_on_host and platform.libc_ver()[0] == "glibc":
-            # By default, blocks of up to 32 MiB come from a heap whose holes can double the peak.
-            libc = ctypes.CDLL(None)
-            libc.mallopt(_M_MMAP_THRESHOLD, min(max(subwords * self.footprint.vector // 2, 2**20), 2**24))
-            libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
+        if plan.blocks and self.is_on_host:
+            heap.bypass(subwords * self.footprint.vector // 2)
+
+    def hold_to(self, expected: int, limit: int, subwords: int) -> None:
+        """The heap's holes grow over a long run, and the tensors of a far longer text do not fit in them."""
+        crowded = min(0.96 * expected, 0.9 * limit)  # Released pages cost the next step time.
+
+        def release_holes(_: nn.Module, arguments: tuple[Row, ...]) -> None:
+            if len(arguments[0].ids) > 2 * subwords or held(self.device) > crowded:
+                heap.release_holes()
+
+        for encoder in self.encoders if self.is_on_host else ():
+            encoder.register_forward_pre_hook(release_holes)
 
 
 def held(device: torch.device) -> int:

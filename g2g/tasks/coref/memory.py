@@ -33,15 +33,14 @@ def fit(model: "Coref", train: list[Item], dev: list[Item], batch: int, options:
     words = batch * longest.size // len(longest)
     for plan, chunk in itertools.product(budget.plans, (largest, largest // 4)):
         training = budget.training(plan, batch, scorers(model, words, chunk))
-        reading = stage + budget.prediction(
-            len(longest_read), scorers(model, longest_read.size, chunk).at_once
-        )
+        scoring = scorers(model, longest_read.size, chunk).at_once
+        reading = stage + budget.prediction(len(longest_read), scoring)
         if (needed := max(training, reading)) <= limit:
             budget.follow(plan, batch)
+            budget.hold_to(training, limit, batch)
             model.antecedents.chunk = chunk
-            return (
-                f"expecting at most {gib(needed)} of {gib(limit)}: {plan}, and chunks have {chunk} mentions"
-            )
+            chosen = f"{plan}, and chunks have {chunk} mentions"
+            return f"expecting at most {gib(needed)} of {gib(limit)}: {chosen}"
     item = longest if training > limit else longest_read
     remedies = {
         "a larger --memory": True,
