@@ -2,8 +2,9 @@
 
 The table is tiles.json, or the file that G2G_TILES names; the GPU check's sweep times candidates and writes
 one. An entry is named "GPU KIND WIDTH", for head sizes up to that width, and has a `Tile` for each pass. The
-half-precision entries up to head size 128 were chosen to spill no registers. Entries for relative positions
-also have the sweep of diagonals, and the same LINES in every pass, so that all agree on where the band ends.
+half-precision entries up to head size 128 were chosen to spill no registers, unless they multiply position
+tables. Entries for relative positions also have the sweep of diagonals, and the same LINES in every pass, so
+that all agree on where the band ends.
 """
 
 import functools
@@ -40,6 +41,7 @@ TABLE: dict[str, dict[str, list[int]]] = json.loads(
     Path(os.environ.get(TABLE_VARIABLE) or Path(__file__).with_suffix(".json")).read_bytes()
 )
 _EDGES = {64: Tile(16, 32, 4, 1), 256: Tile(16, 16, 8, 1)}  # by the largest head size served
+_WIDEST_FLOAT32_WINDOW = 128  # of band.py, in the smallest shared memory
 _ENOUGH_PROGRAMS = 512  # a few for each multiprocessor
 _LEAST_TURNS = 4  # of a program that stores a partial sum
 
@@ -54,7 +56,18 @@ def for_gpu(name: Pass, call: Call, shared_bytes: int) -> Tile:
     width = tile_width(max(call.query.shape[3], call.value.shape[3]))
     if name == "edges":
         return next(tile for largest, tile in _EDGES.items() if width <= largest)
+    if width > _WIDEST_FLOAT32_WINDOW and shared_bytes < A100_SHARED_MEMORY:
+        _check_windows_fit(call)
     return Tile(*TABLE[_entry(gpu_class(shared_bytes), kind_of(call), width)][name])
+
+
+def _check_windows_fit(call: Call) -> None:
+    """Triton itself would refuse only backward, whose smallest tile takes up to 160 KB."""
+    if call.query.dtype == torch.float32 and any(table is not None for table in call.positions[:3]):
+        raise RuntimeError(
+            "positions: this GPU has too little shared memory for a key, query or value table in float32 at "
+            f'head sizes over {_WIDEST_FLOAT32_WINDOW}; use half precision, or backend="torch"'
+        )
 
 
 def gpu_class(shared_bytes: int) -> str:

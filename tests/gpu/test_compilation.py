@@ -11,17 +11,24 @@ from g2g_kernels.layout import HOLE_BITS
 from g2g_kernels.triton_backend import tiles
 from tests.gpu import compiler
 
-NO_PRODUCTS = {"edge_kernels.weigh", "table_sums.finish_gradients"}
+NO_PRODUCTS = {"edge_kernels.weigh", "table_sums.finish_gradients", "positions.project_ends"}
 WITH_ATOMICS = {
     "label_tiles.weigh",
     "fused_backward.differentiate_queries",
     "fused_backward.differentiate_keys",
 }
 
-SAMPLE = ["sm_80-float16-64-dense", "sm_90-bfloat16-64-training", "sm_90-bfloat16-64-segments"]
+SAMPLE = ["sm_80-float16-64-dense", *(f"sm_90-bfloat16-64-{x}" for x in ("training", "segments", "deberta"))]
 # With these, one for each table of tiles.py.
 OTHER_TABLES = ["sm_80-float32-26-tree", "sm_80-float16-128-training", "sm_90-bfloat16-64-tree"]
-PIPELINED = {"plain", "tree", "training", "segments"}
+FEATURES = [
+    *(f"sm_90-bfloat16-64-{options}" for options in ("t5", "learned_mask", "edges_only")),
+    "sm_80-float32-128-all_positions",  # the most shared memory
+]
+PIPELINED = {"plain", "tree", "training", "segments", "t5"}
+# These hold a product with each position table beside the tile, and spill registers for it.
+WITH_WINDOWS = {"deberta", "deberta_tree", "all_positions", "dense_positions"}
+MOST_SPILLED_BY_DEBERTA = 640  # bytes a thread
 # Of a tile that needs no mask, with dropout and segments. Backward has more products, on tiles half as wide.
 INSTRUCTIONS_PER_SCORE = {
     "fused_forward.attend": 16,
@@ -43,7 +50,9 @@ def assert_fit(names):
             assert not kernel["atomics"] or ("dense" in options and kernel["kernel"] in WITH_ATOMICS), where
             if name == "sm_90-bfloat16-64-segments" and kernel["kernel"] in INSTRUCTIONS_PER_SCORE:
                 assert 0 < kernel["instructions_per_score"] <= INSTRUCTIONS_PER_SCORE[kernel["kernel"]], where
-            if dtype.endswith("16") and size in ("64", "128"):
+            if name == "sm_90-bfloat16-64-deberta":
+                assert not kernel["serialised"] and kernel["spilled"] <= MOST_SPILLED_BY_DEBERTA, where
+            if dtype.endswith("16") and size in ("64", "128") and options not in WITH_WINDOWS:
                 assert kernel["spilled"] == 0, where
                 if kernel["kernel"].startswith("fused") and options in PIPELINED:
                     assert kernel["prefetches"], where
@@ -53,7 +62,9 @@ def assert_fit(names):
                     )
 
 
-@pytest.mark.parametrize("names", [SAMPLE, pytest.param(OTHER_TABLES, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "names", [SAMPLE, *(pytest.param(x, marks=pytest.mark.slow) for x in (OTHER_TABLES, FEATURES))]
+)
 def test_kernels_use_tensor_cores_in_short_loops_without_stalls_or_spills(names):
     assert_fit(names)
 
@@ -63,7 +74,15 @@ def test_kernels_use_tensor_cores_in_short_loops_without_stalls_or_spills(names)
 @pytest.mark.parametrize("options", compiler.OPTIONS)
 def test_every_dtype_and_head_size_compiles_as_well(gpu, options):
     grid = itertools.product(["bfloat16", "float16", "float32", "tf32"], [32, 64, 128, 256])
-    assert_fit([f"{gpu}-{dtype}-{size}-{options}" for dtype, size in grid])
+    refused = [("float32", 256), ("tf32", 256)] if gpu == "sm_80" and options in WITH_WINDOWS else []
+    assert_fit([f"{gpu}-{dtype}-{size}-{options}" for dtype, size in grid if (dtype, size) not in refused])
+
+
+def test_position_tables_that_outgrow_shared_memory_are_refused_before_forward(target, monkeypatch):
+    small = tiles.SMALLEST_SHARED_MEMORY
+    monkeypatch.setattr(tiles, "choose", lambda name, call: tiles.for_gpu(name, call, small))
+    with pytest.raises(RuntimeError, match=r"positions: .* too little shared memory"):
+        target.attend(**target.problem(queries=4, size=129, reach=2))
 
 
 @pytest.mark.parametrize("name", tiles.TABLE)
@@ -82,9 +101,13 @@ def test_all_passes_over_positions_agree_on_the_band(name):
 
 def test_no_kernel_assigns_or_returns_a_tuple_that_holds_constants():
     """Triton 3.6 would make variables of them, and then fail to compile what newer versions take."""
-    holds_constants = re.compile(r"p(\.(query|key|value|labels|mask|rel_\w+))?")
+    holds_constants = re.compile(r"p(\.(query|key|value|labels|mask|(rel|pos)_\w+))?")
     for path in Path(tiles.__file__).parent.glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
+        functions = (x for x in ast.parse(path.read_text()).body if isinstance(x, ast.FunctionDef))
+        on_device = (
+            x for x in functions if {"triton.jit", "launch.kernel"} & {*map(ast.unparse, x.decorator_list)}
+        )
+        for node in itertools.chain.from_iterable(map(ast.walk, on_device)):
             if isinstance(node, (ast.Assign, ast.Return)) and node.value is not None:
                 for value in getattr(node.value, "elts", [node.value]):
                     assert not holds_constants.fullmatch(ast.unparse(value)), (path.name, node.lineno)
