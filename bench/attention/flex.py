@@ -1,4 +1,4 @@
-"""Compiled FlexAttention with the two score terms. It cannot express the value term."""
+"""Compiled FlexAttention with the score terms of a graph or of positions. It cannot express a value term."""
 
 import functools
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import flex_attention
 
 from g2g.diagnostics.contenders import Contender, Inputs, with_dense_labels
+from g2g.ops import RelativePositions
 
 
 def attend(
@@ -29,6 +30,28 @@ def attend(
     return _compiled(compiler)(query, key, value, add_terms)
 
 
+def attend_by_position(
+    query: Tensor, key: Tensor, value: Tensor, positions: RelativePositions, compiler: str = "inductor"
+) -> Tensor:
+    """The tables are per head."""
+    scale, reach = query.shape[3] ** -0.5, len(positions.labels) // 2
+    labels, bias = positions.labels.int(), positions.bias
+    by_query, by_key = (
+        None if table is None else x.float() @ (scale * table.mT)
+        for x, table in ((query, positions.key), (key, positions.query))
+    )
+
+    def add_terms(score: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        label = labels[(j - i).clamp(-reach, reach) + reach]
+        if by_query is not None:
+            score = score + by_query[b, h, i, label]
+        if by_key is not None:
+            score = score + by_key[b, h, j, label]
+        return score if bias is None else score + bias[h, label]
+
+    return _compiled(compiler)(query, key, value, add_terms)
+
+
 @functools.cache
 def _compiled(compiler: str) -> Callable[..., Tensor]:
     torch._dynamo.config.recompile_limit = 256  # Beyond it, a further shape would quietly run uncompiled.
@@ -42,3 +65,4 @@ def _adapt(inputs: Inputs) -> Inputs:
 
 
 FLEX = Contender("FlexAttention, no value term", attend, _adapt, lambda _: 9)
+FLEX_BY_POSITION = Contender("FlexAttention", attend_by_position)

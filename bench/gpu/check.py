@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import torch
 
-from bench.gpu import bandwidth, build, models, proof, report, suite, sweep, timings
+from bench.gpu import bandwidth, build, layers, models, proof, report, suite, sweep, timings
 from bench.gpu.jobs import Job, Result, Workers
 from bench.gpu.results import REHEARSAL, Results
 from bench.gpu.setting import Setting
@@ -35,6 +35,8 @@ STAGES = {  # the most valuable first
     "proof": Stage(proof.jobs, is_timed=False),
     "timings": Stage(timings.jobs, is_timed=True, compiles_first=True),
     "models": Stage(models.jobs, is_timed=True),
+    "features": Stage(timings.feature_jobs, is_timed=True, compiles_first=True),
+    "layers": Stage(layers.jobs, is_timed=True, compiles_first=True),
     "tiles": Stage(sweep.jobs, is_timed=True, compiles_first=True),
     "suite": Stage(suite.jobs, is_timed=False),
     "cuda": Stage(lambda setting: bandwidth.jobs(setting) | suite.sanitizer_jobs(setting), is_timed=True),

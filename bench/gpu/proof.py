@@ -12,7 +12,17 @@ from g2g.diagnostics import accuracy
 from g2g.diagnostics.problems import random_problem
 from g2g.ops import relation_attention
 
-CALLS = ("tree", "training", "local", "dense", "float16", "float32")
+CALLS = (
+    "tree",
+    "training",
+    "local",
+    "dense",
+    "float16",
+    "float32",
+    "positions",
+    "edges_only",
+    "learned_mask",
+)
 
 
 def jobs(setting: Setting) -> dict[str, Job]:
@@ -31,11 +41,15 @@ def _agreement(setting: Setting, backend: str, call: str) -> Result:
     setting.require(backend)
     n, batch, heads = (24, 1, 1) if setting.is_rehearsal else (300, 2, 4)
     position = torch.arange(n)
+    mask = torch.randn(heads, n, n, generator=torch.Generator().manual_seed(0))
     three_tables = {"tables": ("key", "query", "value")}
     options: dict[str, Any] = {
         "training": three_tables | {"dropout_p": 0.1, "attn_mask": (position < n - 5)[None, None, None]},
         "local": {"segments": position[None] // (n // 3), "window": n // 4, "is_causal": True},
         "dense": three_tables | {"density": 1.0},
+        "positions": three_tables | {"reach": n // 8},
+        "edges_only": three_tables | {"edges_only": True, "keys": n // 2, "density": 0.05},
+        "learned_mask": three_tables | {"attn_mask": mask.requires_grad_()},
     }.get(call, three_tables)
     dtype = getattr(torch, call if call.startswith("float") else setting.half)
     sizes = {"batch": batch, "heads": heads, "queries": n, "size": 64, "labels": 75, "density": 0.01}

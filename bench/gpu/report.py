@@ -6,8 +6,9 @@ from pathlib import Path
 
 from bench import pages, stored
 from bench.gpu.jobs import Result
+from bench.gpu.layers import STOCK
 from bench.gpu.results import REHEARSAL, Results
-from bench.gpu.timings import FLASH
+from bench.gpu.timings import FEATURE_RIVALS, FLASH
 
 STORED = stored.FOLDER / "gpu.json"
 STATUSES = ("passed", "failed", "skipped")
@@ -18,51 +19,69 @@ def section(results: Results) -> str:
         [stage, *(len(results.with_status(stage, status)) for status in STATUSES), left]
         for stage, left in ({"build": 0} | results.jobs_left).items()
     ]
+    timed = [
+        row
+        for stage in ("timings", "features", "flex")
+        for row in results.with_status(stage, "passed").values()
+    ]
     parts = [
         f"From {results.machine}, {results.date}.",
-        _timings(
-            [
-                *results.with_status("timings", "passed").values(),
-                *results.with_status("flex", "passed").values(),
-            ]
-        ),
+        _timings([row for row in timed if row["workload"] not in FEATURE_RIVALS], "Against flash"),
+        _timings([row for row in timed if row["workload"] in FEATURE_RIVALS], "Against its rival"),
+        _layers(list(results.with_status("layers", "passed").values())),
         _figures(results.with_status("models", "passed") | results.with_status("cuda", "passed")),
         pages.table(["Stage", *(f"Jobs {status}" for status in STATUSES), "Not yet run"], counts),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def _timings(rows: list[Result]) -> str:
-    def milliseconds(seconds: float | None) -> str:
-        return "" if seconds is None else f"{1e3 * seconds:.3f}"
-
-    flash = {(row["workload"], row["n"]): row["training"] for row in rows if row["contender"] == FLASH}
+def _timings(rows: list[Result], ratio_title: str) -> str:
+    rivals = {
+        (row["workload"], row["n"]): row["training"]
+        for row in rows
+        if row["contender"] == FEATURE_RIVALS.get(row["workload"], FLASH)
+    }
     workloads = list(dict.fromkeys(row["workload"] for row in rows))
     lines = []
     for row in sorted(rows, key=lambda row: (workloads.index(row["workload"]), row["n"])):
-        training, rival = row.get("training", {}), flash.get((row["workload"], row["n"]))
-        times = [training.get(name) for name in ("seconds", "launch_seconds", "kernel_seconds")]
-        peak = training.get("peak_bytes")
+        training, rival = row.get("training", {}), rivals.get((row["workload"], row["n"]))
         lines.append(
             [
                 *(row[name] for name in ("workload", "n", "contender")),
-                *map(milliseconds, [row["forward"]["seconds"], *times]),
-                f"{training['seconds'] / rival['seconds']:.2f} x" if training and rival else "",
-                "" if peak is None else f"{peak / pages.MIB:,.0f}",
+                _milliseconds(row["forward"]["seconds"]),
+                *_training_cells(
+                    training, training["seconds"] / rival["seconds"] if training and rival else None
+                ),
             ]
         )
-    header = [
-        "Workload",
-        "n",
-        "",
-        "Forward, ms",
-        "With backward",
-        "Launch",
-        "Kernels",
-        "Against flash",
-        "MiB",
-    ]
+    header = ["Workload", "n", "", "Forward, ms", "With backward", "Launch", "Kernels", ratio_title, "MiB"]
     return pages.table(header, lines) if lines else ""
+
+
+def _layers(rows: list[Result]) -> str:
+    def case(row: Result) -> tuple[str, str, int]:
+        return row["family"], row["dtype"], row["n"]
+
+    stock = {case(row): row["training"]["seconds"] for row in rows if row["contender"] == STOCK}
+    lines = []
+    for row in sorted(rows, key=case):
+        speed = stock[case(row)] / row["training"]["seconds"] if case(row) in stock else None
+        lines.append([*case(row), row["contender"], *_training_cells(row["training"], speed)])
+    header = ["Layer", "dtype", "n", "", "With backward, ms", "Launch", "Kernels", "Times as fast", "MiB"]
+    return pages.table(header, lines) if lines else ""
+
+
+def _training_cells(training: Result, ratio: float | None) -> list[str]:
+    peak = training.get("peak_bytes")
+    return [
+        *(_milliseconds(training.get(name)) for name in ("seconds", "launch_seconds", "kernel_seconds")),
+        "" if ratio is None else f"{ratio:.2f} x",
+        "" if peak is None else f"{peak / pages.MIB:,.0f}",
+    ]
+
+
+def _milliseconds(seconds: float | None) -> str:
+    return "" if seconds is None else f"{1e3 * seconds:.3f}"
 
 
 def _figures(results: dict[str, Result]) -> str:

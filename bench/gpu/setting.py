@@ -22,11 +22,11 @@ class Setting:
     def device(self) -> torch.device:
         return torch.device("cpu" if self.is_rehearsal else "cuda")
 
-    def case(self, workload: str, n: int, head_size: int = 64) -> Case:
-        """A batch of 16,384 tokens, or one longer document."""
+    def case(self, workload: str, n: int, head_size: int = 64, heads: int = 12, tokens: int = 16384) -> Case:
+        """A batch of so many tokens, or one longer document."""
         if self.is_rehearsal:
             return Case(workload, 24, 1, 1, 16, self.half, "cpu")
-        return Case(workload, n, max(1, 16384 // n), 12, head_size, self.half, "cuda")
+        return Case(workload, n, max(1, tokens // n), heads, head_size, self.half, "cuda")
 
     def require(self, backend: str) -> None:
         if reason := backends.load(backend).why_not(self.device, getattr(torch, self.half), 64):

@@ -12,6 +12,7 @@ from bench.gpu import clocks
 from bench.gpu.jobs import Job, Result, Skipped
 from bench.gpu.setting import Setting
 from g2g.diagnostics import accuracy, steps
+from g2g.diagnostics.workloads import POSITIONS
 from g2g.ops import relation_attention
 from g2g_kernels.call import Call
 
@@ -25,12 +26,15 @@ CALLS = (
     ("tree", 2048, 128),
     ("dropout", 512, 128),
     ("dense", 1024, 64),
+    ("deberta", 4096, 64),
 )
 PASSES: tuple[Any, ...] = ("forward", "queries", "keys")
 CANDIDATES = [
     (lines, step, warps, stages)
     for (lines, warps), step, stages in itertools.product(((64, 4), (128, 4), (128, 8)), (16, 32, 64), (2, 3))
 ]
+# All passes over positions must keep one LINES.
+POSITION_CANDIDATES = [(64, *rest) for rest in itertools.product((16, 32, 64), (4, 8), (1, 3))]
 LEAST_GAIN = 0.02  # Less is noise, and the present tile stays.
 _ALLOWED_DIFFERENCE = 2**-6  # relative, in the norm
 
@@ -38,13 +42,22 @@ _attend = functools.partial(relation_attention, backend="triton")
 
 
 def jobs(setting: Setting) -> dict[str, Job]:
-    trials = itertools.product(CALLS, PASSES, (None, *CANDIDATES))
+    trials = [
+        (call, name, tile)
+        for call in CALLS
+        for name in _passes(call)
+        for tile in (None, *(POSITION_CANDIDATES if call[0] in POSITIONS else CANDIDATES))
+    ]
     if setting.is_rehearsal:
-        trials = itertools.product(CALLS[:1], PASSES[:1], (None, CANDIDATES[-1]))
+        trials = [(CALLS[0], PASSES[0], tile) for tile in (None, CANDIDATES[-1])]
     return {
         " ".join(map(str, [*call, name, *(tile or ["present"])])): Job(_trial, setting, call, name, tile)
         for call, name, tile in trials
     }
+
+
+def _passes(call: tuple[str, int, int]) -> tuple[Any, ...]:
+    return (*PASSES, "diagonals") if call[0] in POSITIONS else PASSES
 
 
 def _trial(
@@ -71,7 +84,9 @@ def _trial(
         if name != swept:
             return present
         result["entry"] = f"{tiles.gpu_class(shared_bytes)} {tiles.kind_of(launched)} {call[2]}"
-        result["present"] = {each: list(tiles.for_gpu(each, launched, shared_bytes)) for each in PASSES}
+        result["present"] = {
+            each: list(tiles.for_gpu(each, launched, shared_bytes)) for each in _passes(call)
+        }
         result["tile"] = tile or tuple(present)
         return tiles.Tile(*result["tile"])
 

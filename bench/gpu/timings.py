@@ -3,18 +3,21 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench.attention import flex
+from bench.features.cases import RIVALS
 from bench.gpu import clocks
 from bench.gpu.jobs import Job, Result, Skipped
 from bench.gpu.setting import Setting
 from g2g.diagnostics import memory, timing
 from g2g.diagnostics.alternatives import plain_attention
-from g2g.diagnostics.contenders import CONTENDERS, MODES, Contender
+from g2g.diagnostics.contenders import CONTENDERS, MODES, Contender, without_positions, without_relations
+from g2g.diagnostics.workloads import POSITIONS
 from g2g.ops import Segments, backends, relation_attention
 
 TREE_LENGTHS, DENSE_LENGTHS, DOCUMENT = (1024, 128, 32, 4096, 16384), (1024, 4096), 131072
@@ -22,6 +25,7 @@ OURS = ("triton", "cuda")
 FLASH, FLEX = "SDPA flash", "FlexAttention"
 _SDPA_KERNELS = {FLASH: SDPBackend.FLASH_ATTENTION, "SDPA cuDNN": SDPBackend.CUDNN_ATTENTION}
 _SDPA = ("SDPA default", *_SDPA_KERNELS)
+_PLAIN = dataclasses.replace(CONTENDERS["sdpa"], adapt=lambda x: without_relations(without_positions(x)))
 _SECONDS_A_TIMING = 0.25
 
 _HEADLINES = [  # workload, lengths, contenders
@@ -34,6 +38,18 @@ _HEADLINES = [  # workload, lengths, contenders
 ]
 _FLEX_CASES = [("dense", DENSE_LENGTHS, (FLEX,)), ("tree", TREE_LENGTHS, (FLEX,))]
 
+# The cases of bench/features, with the rival that each is measured against.
+FEATURE_RIVALS = {case.workload: rival for case, rival in RIVALS.items()}
+_HEADS = {case.workload: {"heads": case.heads, "head_size": case.head_size} for case in RIVALS}
+_POSITION_LENGTHS = (4096, 512)
+_FEATURES = [  # Without a graph, `cuda` runs the same kernels as `triton`.
+    (case.workload, _POSITION_LENGTHS, ("triton", rival, FLASH))
+    if case.workload in POSITIONS
+    else (case.workload, (case.n,), (*OURS, rival))
+    for case, rival in RIVALS.items()
+]
+_FLEX_FEATURES = [(workload, _POSITION_LENGTHS, (FLEX,)) for workload in POSITIONS]
+
 
 def jobs(setting: Setting, cases: list[Any] = _HEADLINES) -> dict[str, Job]:
     return {
@@ -44,12 +60,28 @@ def jobs(setting: Setting, cases: list[Any] = _HEADLINES) -> dict[str, Job]:
     }
 
 
+def feature_jobs(setting: Setting) -> dict[str, Job]:
+    return jobs(setting, _FEATURES)
+
+
 def flex_jobs(setting: Setting) -> dict[str, Job]:
-    return jobs(setting, _FLEX_CASES[:1] if setting.is_rehearsal else _FLEX_CASES)
+    return jobs(setting, _FLEX_FEATURES + (_FLEX_CASES[:1] if setting.is_rehearsal else _FLEX_CASES))
+
+
+def figures(step: Callable[[], object], setting: Setting) -> Result:
+    budget = 0 if setting.is_rehearsal else _SECONDS_A_TIMING
+    return {
+        "seconds": timing.median_seconds(step, setting.device, budget),
+        **clocks.launch_and_kernel(step, setting)._asdict(),
+        "peak_bytes": memory.peak_bytes(step, setting.device),
+    }
 
 
 def _measure(setting: Setting, workload: str, n: int, name: str, only_compile: bool = False) -> Result:
-    contender, case = _contender(setting, name), setting.case(workload, n)
+    contender, case = (
+        _contender(setting, workload, name),
+        setting.case(workload, n, **_HEADS.get(workload, {})),
+    )
     if reason := contender.why_not(case):
         raise Skipped(reason)
     result: Result = {"workload": workload, "n": n, "batch": case.batch, "contender": name}
@@ -60,26 +92,22 @@ def _measure(setting: Setting, workload: str, n: int, name: str, only_compile: b
         step = contender.checked_step(mode, inputs)
         step()
         if not only_compile:
-            budget = 0 if setting.is_rehearsal else _SECONDS_A_TIMING
-            result[mode] = {
-                "seconds": timing.median_seconds(step, setting.device, budget),
-                **clocks.launch_and_kernel(step, setting)._asdict(),
-                "peak_bytes": memory.peak_bytes(step, setting.device),
-            }
+            result[mode] = figures(step, setting)
     return result
 
 
-def _contender(setting: Setting, name: str) -> Contender:
+def _contender(setting: Setting, workload: str, name: str) -> Contender:
     if name in backends.NAMES:
         backend = "cpu" if setting.is_rehearsal and name in OURS else name  # The interpreter is slow.
         setting.require(backend)
         return Contender(name, functools.partial(_as_in_a_model, backend=backend))
     if name == FLEX:
         compiler = "eager" if setting.is_rehearsal else "inductor"
-        return dataclasses.replace(flex.FLEX, attend=functools.partial(flex.attend, compiler=compiler))
+        peer = flex.FLEX_BY_POSITION if workload in POSITIONS else flex.FLEX
+        return dataclasses.replace(peer, attend=functools.partial(peer.attend, compiler=compiler))
     if name in _SDPA_KERNELS:
-        return dataclasses.replace(CONTENDERS["sdpa"], attend=functools.partial(_one_kernel, name))
-    return CONTENDERS["sdpa"]
+        return dataclasses.replace(_PLAIN, attend=functools.partial(_one_kernel, name))
+    return CONTENDERS.get(name, _PLAIN)
 
 
 _checked_once = functools.lru_cache(maxsize=1)(Segments)

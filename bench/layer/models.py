@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel, T5EncoderModel
+
+from g2g.diagnostics import memory
 
 _DEBERTA_V3 = {
     "relative_attention": True,
@@ -30,5 +33,8 @@ def one_layer(family: str, heads: int, head_size: int, n: int) -> PreTrainedMode
     return AutoModel.from_config(config, add_pooling_layer=False).eval()
 
 
-def stock_bytes(family: str, batch: int, heads: int, n: int) -> int:
-    return _STOCK_SQUARES[family] * 4 * batch * heads * n * n
+def why_not_stock(family: str, batch: int, heads: int, n: int, device: torch.device) -> str | None:
+    needed = _STOCK_SQUARES[family] * 4 * batch * heads * n * n
+    if needed <= memory.free_bytes(device):
+        return None
+    return f"the stock layer would need about {needed / 2**30:.0f} GiB"

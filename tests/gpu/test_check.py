@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-STAGES = ["proof", "timings", "models", "tiles", "suite", "cuda", "flex"]
+STAGES = ["proof", "timings", "models", "features", "layers", "tiles", "suite", "cuda", "flex"]
 
 
 def python(*arguments):
@@ -40,6 +40,7 @@ def test_every_stage_runs_and_a_second_run_goes_on_where_the_first_stopped(tmp_p
     assert stages["proof"]["torch tree"] == earlier and stages["proof"]["torch dense"]["status"] == "passed"
     assert all(any(job["status"] == "passed" for job in stages[name].values()) for name in ["build", *STAGES])
     assert {"launch_seconds", "kernel_seconds"} <= set(stages["timings"]["tree 1024 SDPA flash"]["training"])
+    assert "Against its rival" in done.stdout and "Times as fast" in done.stdout
     assert "conll" in stages["models"]["coref"] and "las" in stages["models"]["parser"]
     assert stages["suite"]["shard 0"]["swept_tiles"] and stages["suite"]["shard 0"]["tests_passed"]
     assert "A100 bare 64" in json.loads(path.with_suffix(".tiles.json").read_text())
