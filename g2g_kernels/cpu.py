@@ -78,7 +78,7 @@ def _problem(call: Call, out: Tensor, stats: Tensor) -> tuple[Any, list[Tensor |
     labels = (None,) * 4 if graph is None else (graph.row_start, graph.col, graph.label, graph.matrix)
     inputs = map(_widened, (call.query, call.key, call.value))
     tables = (*call.tables, *call.positions, call.position_labels)
-    tensors = [*inputs, out, stats, *tables, *labels, *masks, call.near_ranges(), call.seed]
+    tensors = [*inputs, out, stats, *tables, *labels, *masks, _near_ranges(call), call.seed]
     problem = native.load("_cpu").Problem(
         _views(tensors),
         1 if graph is None else graph.max_label + 1,
@@ -89,6 +89,13 @@ def _problem(call: Call, out: Tensor, stats: Tensor) -> tuple[Any, list[Tensor |
         dropout.keep_scale(call.dropout_p),
     )
     return problem, tensors
+
+
+def _near_ranges(call: Call) -> Tensor | None:
+    """The kernels take any strides, so segments alone need no copy."""
+    if call.window is None and call.segments is not None:
+        return call.segments.permute(2, 0, 1)
+    return call.near_ranges()
 
 
 def _views(tensors: Iterable[Tensor | None]) -> list[tuple[Any, ...] | None]:

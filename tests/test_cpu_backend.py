@@ -84,6 +84,33 @@ def test_threads_share_the_gradients_of_a_mask_and_of_positions(
     assert_same(CPU.run(problem), CPU.run(problem), exact=True)
 
 
+@pytest.mark.parametrize("threads", [1, 3, 40])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"window": 3, "is_causal": True}, {"kv_heads": 1, "reach": 5, "dtype": torch.bfloat16}],
+    ids=["plain", "window", "shared_keys"],
+)
+def test_packed_rows_are_cut_at_their_segments(threads, options, set_threads, monkeypatch):
+    """The first row falls into pieces. In the second, one edge joins two segments."""
+    set_threads(1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    lengths = torch.tensor([[3, 1, 20, 9, 260, 2, 5], [40, 33, 32, 1, 1, 190, 3]])
+    segments = torch.stack([torch.arange(7).repeat_interleave(row) for row in lengths])
+    key_mask = torch.rand(2, 2, 1, 300, generator=torch.Generator().manual_seed(0)) > 0.1
+    problem = random_problem(queries=300, size=8, segments=segments, attn_mask=key_mask, **options)
+    problem["relations"] *= segments[:, :, None] == segments[:, None]
+    problem["relations"][1, 5, 298] = problem["relations"][1, 298, 5] = 1
+    problem = in_layout(problem, "edge_list")
+    CPU.check(problem)
+    assert_same(CPU.run(problem), CPU.run(problem), exact=True)
+
+
+@pytest.mark.parametrize("options", [{"queries": 270}, {"window": 150}], ids=["all_near", "window"])
+def test_more_keys_than_are_held_side_by_side(options):
+    sizes = {"batch": 1, "heads": 1, "queries": 1100, "keys": 1100, "size": 8, "density": 0.002}
+    CPU.check(random_problem(**sizes | options, tables=("key", "value")))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("order", ["rising", "falling"])
 def test_position_labels_in_order_use_the_tables_in_place(order, dtype):

@@ -26,18 +26,18 @@ class BackwardPass : Scorer<Paired, Labels> {
     for (float* row :
          {rows_.inverse, rows_.mean_grad_weight, rows_.plain_grad_weight, rows_.kept, rows_.grad_score})
       fill_row(row, span.count, 0);
+    const TensorRows out = span.rows_in(p.out), grad_out = span.rows_in(g_.out);
+    const Matrix stats = as_matrix(p.stats, span.item, span.head).from_row(span.first);
     for (Index i = 0; i < span.count; ++i) {
       rows_.dominant_key[i] = -1;
-      const float* stats = p.stats.template at<float>(span.item, span.head, span.first + i);
-      if (stats[1] == 0) {  // The query is padding, and may hold NaN.
+      if (stats[i][1] == 0) {  // The query is padding, and may hold NaN.
         fill_row(grad_outs_.rows[i], size, 0);
         fill_row(queries.rows[i], p.key_size(), 0);
         continue;
       }
-      rows_.top[i] = stats[0], rows_.inverse[i] = stats[1];
-      read_row(g_.out.at(span.item, span.head, span.first + i), g_.out.dtype, size, grad_outs_.rows[i]);
-      const float* out = float_row(p.out, span.item, span.head, span.first + i, spare_[0]);
-      rows_.mean_grad_weight[i] = dot(grad_outs_.rows[i], out, size);
+      rows_.top[i] = stats[i][0], rows_.inverse[i] = stats[i][1];
+      grad_out.read(i, grad_outs_.rows[i]);
+      rows_.mean_grad_weight[i] = dot(grad_outs_.rows[i], out.get(i, spare_[0]), size);
     }
     if (p.edges_only) return;
     grad_outs_.make_columns(span);
@@ -100,22 +100,27 @@ class BackwardPass : Scorer<Paired, Labels> {
   void look_ahead(Range tile, const Origin& next, const SpanGradients& grads) {
     auto& [next_tile, next_span] = this->lookahead;
     if (this->look_past(tile, next)) {
-      next_span.add(g_.query, span.item, span.head, span.first, kSpan);
+      next_span.add(g_.query, span.item, span.head, span.first, span.count);
       for (const View* tensor : {&g_.out, &p.out})
-        next_span.add(*tensor, next.item, next.head, next.first, kSpan);
+        next_span.add(*tensor, next.item, next.head, next.first, next.count);
+      // A short piece's sums are about to be written out.
+      if (const Range all = visibility.keys(); next.kv_head != span.kv_head && all.size() <= kSpan)
+        for (const View* tensor : {&g_.key, &g_.value})
+          next_span.add(*tensor, span.item, span.kv_head, all.start, all.size());
     }
+    if (this->key_rows.fits(visibility.keys())) return;
     const Index count = std::min(kTile, visibility.keys().stop - tile.stop);
     next_tile.add(grads.value[tile.stop], 4 * grads.value.stride, 4 * p.value_size(), count);
     next_tile.add(grads.key[tile.stop], 4 * grads.key.stride, 4 * p.key_size(), count);
   }
 
  public:
-  BackwardPass(const Problem& problem, const Tables& tables, const Gradients& g)
-      : Base(problem, tables, true),
+  BackwardPass(const Problem& problem, const Capacity& most, const Tables& tables, const Gradients& g)
+      : Base(problem, most, tables, true),
         g_(g),
         grad_outs_(capacity, p.value_size()),
         grad_queries_(capacity.span, p.key_size()),
-        grad_scores_(capacity.tile, kBlock),
+        grad_scores_(capacity.tile, std::min(kBlock, capacity.span)),
         grad_mask_rows_(g.mask ? kBlock : 0, capacity.tile),
         spare_(1, p.value_size()),
         paired_queries_(capacity.span, p.key_size()),
@@ -155,9 +160,8 @@ class BackwardPass : Scorer<Paired, Labels> {
     for (Index i = 0; grads.mask && i < span.count; ++i)
       if (const Index j = rows_.dominant_key[i]; j >= 0)
         grads.mask[span.first + i][j] += rows_.dominant_correction(i);
-    for (Index i = 0; i < span.count; ++i)
-      write_row(grad_queries_[i], p.key_size(), g_.query.dtype,
-                g_.query.at(span.item, span.head, span.first + i));
+    const TensorRows grad_query = span.rows_in(g_.query);
+    for (Index i = 0; i < span.count; ++i) grad_query.write(i, grad_queries_[i]);
   }
 };
 

@@ -4,190 +4,294 @@
 // An edge, near or far, is computed here from its own table rows in O(D), and joins the same softmax.
 // Label 0's remaining terms, scale * q . rel_key[0] + rel_bias[0], are constant along a row: they are
 // subtracted from the row's edges rather than added to all of its other cells.
+//
+// Each step is one loop over the edges of a group of rows. A loop for each row would end after one to three
+// of a tree's edges, where the processor cannot foresee it.
 #pragma once
+
+#include <vector>
 
 #include "cpu/positions.h"
 #include "cpu/row_state.h"
-#include "cpu/visibility.h"
 
 namespace g2g::G2G_ISA {
 
 class EdgeList {
-  static constexpr Index kAhead = 4;  // rows
+  static constexpr Index kGroup = 16;  // rows, which stay in the first cache from step to step
+  static constexpr Index kRowsAhead = 4, kEdgesAhead = 8;
+  static constexpr int kRowsPerQuery = 2;  // of the lookahead, which short spans' products leave unfinished
 
   const Problem& p_;
   const Span& span_;
   const Visibility& visibility_;
+  const KeyRows& key_rows_;
+  Lookahead& lookahead_;
   Positions* const positions_;  // may be absent
   const Index key_size_, value_size_;
-  const std::int32_t *const col_, *const label_;
-  std::int32_t no_edges_[kSpan + 1] = {};
-  const std::int32_t* row_start_ = no_edges_;
+
+  // Stand-ins for the key, query and value tables that are not given: zeros, and gradients that nobody reads.
+  Buffer zeros_, unread_;
+  HeadTables tables_;
+
+  // Per row:
+  std::int32_t first_edge_[kSpan + 1] = {};  // Edges are numbered within the span.
   std::int32_t next_hole_[kSpan];
-  float best_edge_[kSpan];  // each row's highest edge score, before rel_bias[0] is subtracted
-  Buffer weights_;  // per edge of the span: [0] its score, and later its weight; [1] the score's gradient
-  Index capacity_ = 0;
-  Buffer spare_;
+  float best_edge_[kSpan];  // the highest edge score, before rel_bias[0] is subtracted
+  Buffer queries_;          // as given
 
-  float* edge_weights() const { return weights_.data; }
-  Index slot(Index edge) const { return edge - row_start_[0]; }
+  // Per edge:
+  const std::int32_t *col_ = nullptr, *label_ = nullptr;
+  std::vector<std::int32_t> row_;
+  std::vector<float> weights_;  // at first the scores
+  std::vector<float> grad_scores_;
 
-  const float* query_row(Index i) const {
-    return float_row(p_.query, span_.item, span_.head, span_.first + i, spare_[0]);
-  }
-  const float* key_row(Index j) const { return float_row(p_.key, span_.item, span_.kv_head, j, spare_[1]); }
-  const float* value_row(Index j) const {
-    return float_row(p_.value, span_.item, span_.kv_head, j, spare_[2]);
-  }
+  Index count() const { return first_edge_[span_.count]; }
+  Range edges_of(Range rows) const { return {first_edge_[rows.start], first_edge_[rows.stop]}; }
 
-  // The key of an edge a little further on, whose rows are worth fetching now.
-  Index upcoming_col(Index edge) const {
-    return col_[std::min<Index>(edge + 2 * kAhead, row_start_[span_.count] - 1)];
+  template <class Visit>
+  G2G_INLINE void for_each_group(Visit visit) const {
+    for (Index i = 0; i < span_.count; i += kGroup) visit(Range{i, std::min(i + kGroup, span_.count)});
   }
 
-  G2G_INLINE void prefetch(const View& tensor, Index j) const {
-    prefetch_row(tensor.at(span_.item, span_.kv_head, j), tensor.row_bytes());
+  static HeadTables filled(HeadTables t, Matrix stand_ins) {
+    if (!t.key) t.key = {stand_ins[0], 0};
+    if (!t.query) t.query = {stand_ins[1], 0};
+    if (!t.value) t.value = {stand_ins[2], 0};
+    return t;
   }
 
-  G2G_INLINE void prefetch_query(Index i) const {
-    if (i < span_.count)
-      prefetch_row(p_.query.at(span_.item, span_.head, span_.first + i), p_.query.row_bytes());
+  void list_edges() {
+    if (!p_.row_start) return;
+    const std::int32_t* start = p_.edges_from(span_.item, span_.first);
+    for (Index i = 0; i <= span_.count; ++i) first_edge_[i] = start[i] - start[0];
+    col_ = p_.edge_col.at<std::int32_t>(0, 0, 0) + start[0];
+    label_ = p_.edge_label.at<std::int32_t>(0, 0, 0) + start[0];
+    if (const std::size_t room = count() + kLanes; room > row_.size())
+      row_.resize(room), weights_.resize(room), grad_scores_.resize(room);
+    for (std::int32_t i = 0; i < span_.count; ++i)  // The following rows overwrite what is stored too far.
+      for (Index e = first_edge_[i]; e < first_edge_[i + 1]; e += kLanes) store(&row_[e], Ints{} + i);
+    std::copy_n(first_edge_, span_.count, next_hole_);
   }
 
-  static const float* row_of(Matrix table, Index label) { return table ? table[label] : nullptr; }
+  // The key of an edge a little further on, if its rows are far away and worth fetching now, or else -1.
+  G2G_INLINE Index key_to_fetch(Index e) const {
+    const Index j = col_[std::min(e + kEdgesAhead, count() - 1)];
+    return key_rows_.holds(j) ? -1 : j;
+  }
 
   G2G_INLINE float kept(float weight, Index i, Index j) const {
     return !p_.seed || span_.dropout.keeps(span_.row_keys[i], span_.dropout.column_key(j)) ? weight : 0.f;
   }
 
   // q * rel_gate[label] + rel_query[label]: what the key is multiplied by.
-  G2G_INLINE static Floats fold(Floats q, const float* gate, const float* rel_query, Index d) {
-    if (gate) q *= load(gate + d);
-    return rel_query ? q + load(rel_query + d) : q;
+  template <bool Gated>
+  G2G_INLINE static Floats fold(const float* q, const float* gate, const float* rel_query, Index d) {
+    return (Gated ? load(q + d) * load(gate + d) : load(q + d)) + load(rel_query + d);
   }
 
-  void score_row(Index i, const float* q) {
-    const HeadTables& t = span_.tables;
-    const Index size = key_size_;
-    float best = -kInfinity;
-    for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
-      const Index j = col_[edge], label = label_[edge];
-      prefetch(p_.key, upcoming_col(edge));
+  template <bool Gated>
+  void read_queries(Range rows, Matrix folded) {
+    const float *gate = tables_.gate[0], *rel_query = tables_.query[0], scale = p_.scale;
+    const TensorRows given = span_.rows_in(p_.query);
+    for (Index i = rows.start; i < rows.stop; ++i) {
+      if (i + kRowsAhead < span_.count) given.prefetch(i + kRowsAhead);
+      lookahead_.step(kRowsPerQuery);
+      float *q = queries_[i], *to = folded[i];
+      given.read(i, q);
+      for_each_vector(key_size_, [=](Index d) G2G_INLINE_LAMBDA {
+        store(to + d, scale * fold<Gated>(q, gate, rel_query, d));
+      });
+      best_edge_[i] = -kInfinity;
+    }
+  }
+
+  template <bool Gated>
+  void score(Range edges) {
+    const HeadTables t = tables_;
+    for (Index e = edges.start; e < edges.stop; ++e) {
+      if (const Index far = key_to_fetch(e); far >= 0) key_rows_.prefetch_key(far);
+      const Index i = row_[e], j = col_[e], label = label_[e];
       float score = visibility_.edge_bias(span_.first + i, j);
       if (score != -kInfinity) {
-        const float *k = key_row(j), *gate = row_of(t.gate, label), *rel_query = row_of(t.query, label);
-        const float *rel_key = row_of(t.key, label), *plain_key = t.key.data;
+        const float *q = queries_[i], *k = key_rows_.key(j);
+        const float *gate = t.gate[label], *rel_query = t.query[label], *rel_key = t.key[label];
         Floats with_key{}, with_table{};
-        for (Index d = 0; d < size; d += kLanes) {
-          with_key += fold(load(q + d), gate, rel_query, d) * load(k + d);
-          if (rel_key) with_table += load(q + d) * (load(rel_key + d) - load(plain_key + d));
-        }
+        for_each_vector(key_size_, [&](Index d) G2G_INLINE_LAMBDA {
+          with_key += fold<Gated>(q, gate, rel_query, d) * load(k + d);
+          with_table += load(q + d) * (load(rel_key + d) - load(t.key[0] + d));
+        });
         score += p_.scale * sum_lanes(with_key + with_table) + (t.bias ? *t.bias[label] : 0.f);
         if (positions_) score += positions_->edge_score(i, j, q, k);
       }
-      edge_weights()[slot(edge)] = score;
-      best = std::max(best, score);
+      weights_[e] = score;
+      best_edge_[i] = std::max(best_edge_[i], score);
     }
-    best_edge_[i] = best;
   }
 
   // The row's best edge, on the scale of the patches' scores. rel_bias[0] is subtracted from this one alone:
   // a value such as -1e9, which confines attention to the edges, would round their differences away.
   float edge_top(Index i) const {
-    const float plain_bias = span_.tables.bias ? *span_.tables.bias[0] : 0.f;
+    const float plain_bias = tables_.bias ? *tables_.bias[0] : 0.f;
     return plain_bias == -kInfinity ? std::numeric_limits<float>::max() : best_edge_[i] - plain_bias;
-  }
-
-  // The gradients of one cell, or of all of a row's plain cells, given what they sum to: grad_folded for the
-  // folded query is `factor * direction`, and grad_constant is for q . rel_key + rel_bias.
-  G2G_INLINE void unfold(Index label, const float* q, float factor, const float* direction,
-                         float grad_constant, const HeadTables& grads, const float* grad_q_so_far,
-                         float* grad_q) const {
-    const HeadTables& t = span_.tables;
-    const float *gate = row_of(t.gate, label), *rel_key = row_of(t.key, label);
-    float *grad_gate = grads.gate[label], *grad_rel_key = grads.key[label],
-          *grad_rel_query = grads.query[label];
-    const float grad_product = p_.scale * grad_constant;
-    const Index size = key_size_;
-    factor *= p_.scale;
-    for (Index d = 0; d < size; d += kLanes) {
-      const Floats grad_folded = factor * load(direction + d), query = load(q + d);
-      Floats grad = gate ? grad_folded * load(gate + d) : grad_folded;
-      if (rel_key) grad += grad_product * load(rel_key + d);
-      store(grad_q + d, grad_q_so_far ? grad + load(grad_q_so_far + d) : grad);
-      if (gate) add_to(grad_gate + d, grad_folded * query);
-      if (rel_key) add_to(grad_rel_key + d, grad_product * query);
-      if (grad_rel_query) add_to(grad_rel_query + d, grad_folded);
-    }
-    if (t.bias) *grads.bias[label] += grad_constant;
-  }
-
-  // Adds an edge's value gradients, and returns its weight's gradient before dropout.
-  G2G_INLINE float differentiate_value(Index i, Index edge, float kept_weight, const float* grad_out,
-                                       const SpanGradients& grads) const {
-    const float *v = value_row(col_[edge]), *rel_value = row_of(span_.tables.value, label_[edge]);
-    float *grad_v = grads.value[col_[edge]], *grad_rel_value = grads.tables.value[label_[edge]];
-    const Index size = value_size_;
-    Floats grad_weight{};
-    for (Index d = 0; d < size; d += kLanes) {
-      const Floats g = load(grad_out + d);
-      grad_weight += g * (rel_value ? load(v + d) + load(rel_value + d) : load(v + d));
-      add_to(grad_v + d, kept_weight * g);
-      if (rel_value) add_to(grad_rel_value + d, kept_weight * g);
-    }
-    const float of_position =
-        positions_ ? positions_->differentiate_edge_value(i, col_[edge], kept_weight, grad_out, grads) : 0;
-    return sum_lanes(grad_weight) + of_position;
   }
 
   // Turns the edges' scores into exp(score - top).
   void exponentiate(const float* top) {
-    float* weights = edge_weights();
-    for (Index i = 0; i < span_.count; ++i) {
-      const float best = best_edge_[i] == -kInfinity ? 0.f : best_edge_[i], gap = edge_top(i) - top[i];
-      for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge)
-        weights[slot(edge)] = (weights[slot(edge)] - best) + gap;
+    float* weights = weights_.data();
+    const Index edges = count();
+    for (Index e = 0; e < edges; ++e) {
+      const Index i = row_[e];
+      const float best = best_edge_[i] == -kInfinity ? 0.f : best_edge_[i];
+      weights[e] = (weights[e] - best) + (edge_top(i) - top[i]);
     }
-    for (Index e = 0; e < slot(row_start_[span_.count]); e += kLanes)
-      store(weights + e, exp(load(weights + e)));
+    for (Index e = 0; e < edges; e += kLanes) store(weights + e, exp(load(weights + e)));
+  }
+
+  void add_values(Range edges, ForwardRows& state, Matrix sums) const {
+    for (Index e = edges.start; e < edges.stop; ++e) {
+      if (const Index far = key_to_fetch(e); far >= 0) key_rows_.prefetch_value(far);
+      const Index i = row_[e], j = col_[e];
+      state.total[i] += weights_[e];
+      const float weight = kept(weights_[e], i, j);
+      if (weight == 0) continue;
+      const float *v = key_rows_.value(j), *rel_value = tables_.value[label_[e]];
+      float* sum = sums[i];
+      for_each_vector(value_size_, [=](Index d) G2G_INLINE_LAMBDA {
+        add_to(sum + d, weight * (load(v + d) + load(rel_value + d)));
+      });
+      if (positions_) positions_->add_edge_value(i, j, weight, sum);
+    }
+  }
+
+  // Adds the edges' value gradients, and finds their scores' gradients, which still carry the row's excess.
+  void differentiate_values(Range edges, BackwardRows& state, Matrix grad_outs, const SpanGradients& grads) {
+    for (Index e = edges.start; e < edges.stop; ++e) {
+      if (const Index far = key_to_fetch(e); far >= 0)
+        key_rows_.prefetch_value(far), prefetch_row(grads.value[far], 4 * value_size_);
+      const Index i = row_[e], j = col_[e], label = label_[e];
+      const float weight = weights_[e] *= state.inverse[i];
+      if (weight == 0) continue;
+      const float kept_weight = kept(weight, i, j) * p_.keep_scale;
+      const float *grad_out = grad_outs[i], *v = key_rows_.value(j), *rel_value = tables_.value[label];
+      float *grad_v = grads.value[j], *grad_rel_value = grads.tables.value[label];
+      Floats products{};
+      for_each_vector(value_size_, [&](Index d) G2G_INLINE_LAMBDA {
+        const Floats g = load(grad_out + d);
+        products += g * (load(v + d) + load(rel_value + d));
+        add_to(grad_v + d, kept_weight * g), add_to(grad_rel_value + d, kept_weight * g);
+      });
+      float grad_weight = sum_lanes(products);
+      if (positions_) grad_weight += positions_->differentiate_edge_value(i, j, kept_weight, grad_out, grads);
+      grad_scores_[e] = kept_weight * grad_weight - weight * state.mean_grad_weight[i];
+      state.grad_score[i] += grad_scores_[e];
+    }
+  }
+
+  // Turns row i of grads.query from the folded query's gradient into the query's, and adds to label 0's.
+  // `grad_score` is the sum over the row's plain cells.
+  template <bool Gated>
+  G2G_INLINE void unfold(Index i, float grad_score, const SpanGradients& grads) const {
+    const float *q = queries_[i], *gate = tables_.gate[0], *rel_key = tables_.key[0];
+    const HeadTables& sums = grads.tables;
+    float *grad_q = grads.query[i], *grad_gate = sums.gate[0];
+    float *grad_rel_key = sums.key[0], *grad_rel_query = sums.query[0];
+    const float scale = p_.scale, step = scale * grad_score;
+    for_each_vector(key_size_, [=](Index d) G2G_INLINE_LAMBDA {
+      const Floats query = load(q + d), grad_folded = scale * load(grad_q + d);
+      store(grad_q + d, (Gated ? grad_folded * load(gate + d) : grad_folded) + step * load(rel_key + d));
+      add_to(grad_rel_key + d, step * query);
+      add_to(grad_rel_query + d, grad_folded);
+      if (Gated) add_to(grad_gate + d, grad_folded * query);
+    });
+    if (sums.bias) *sums.bias[0] += grad_score;
+  }
+
+  template <bool Gated>
+  void differentiate_scores(Range edges, const SpanGradients& grads) const {
+    const HeadTables &t = tables_, &sums = grads.tables;
+    for (Index e = edges.start; e < edges.stop; ++e) {
+      if (const Index far = key_to_fetch(e); far >= 0)
+        key_rows_.prefetch_key(far), prefetch_row(grads.key[far], 4 * key_size_);
+      if (weights_[e] == 0) continue;
+      const Index i = row_[e], j = col_[e], label = label_[e];
+      const float grad_score = grad_scores_[e], step = p_.scale * grad_score;
+      const float *q = queries_[i], *k = key_rows_.key(j);
+      const float *gate = t.gate[label], *rel_query = t.query[label], *rel_key = t.key[label];
+      float *grad_q = grads.query[i], *grad_k = grads.key[j];
+      float *grad_gate = sums.gate[label], *grad_rel_query = sums.query[label],
+            *grad_rel_key = sums.key[label];
+      for_each_vector(key_size_, [=](Index d) G2G_INLINE_LAMBDA {
+        const Floats query = load(q + d), key = load(k + d), folded = fold<Gated>(q, gate, rel_query, d);
+        add_to(grad_q + d, step * ((Gated ? key * load(gate + d) : key) + load(rel_key + d)));
+        add_to(grad_k + d, step * folded);
+        add_to(grad_rel_key + d, step * query);
+        add_to(grad_rel_query + d, step * key);
+        if (Gated) add_to(grad_gate + d, step * key * query);
+      });
+      if (sums.bias) *sums.bias[label] += grad_score;
+      if (positions_) positions_->differentiate_edge_score(i, j, q, k, grad_score, grad_q, grads);
+      if (grads.mask) grads.mask[span_.first + i][j] += grad_score;
+    }
+  }
+
+  template <bool Gated>
+  void differentiate(Range rows, BackwardRows& state, Matrix folded, Matrix grad_outs,
+                     const SpanGradients& grads) {
+    const Range edges = edges_of(rows);
+    bool has_plain_cells[kGroup];
+    for (Index i = rows.start; i < rows.stop; ++i)
+      has_plain_cells[i - rows.start] = state.kept[i] != 0 || state.grad_score[i] != 0;
+    differentiate_values(edges, state, grad_outs, grads);
+
+    float edges_grad_score[kGroup] = {};
+    for (Index e = edges.start; e < edges.stop; ++e) {
+      if (weights_[e] == 0) continue;
+      grad_scores_[e] -= weights_[e] * state.grad_score[row_[e]];
+      edges_grad_score[row_[e] - rows.start] += grad_scores_[e];
+    }
+
+    for (Index i = rows.start; i < rows.stop; ++i) {
+      lookahead_.step(kRowsPerQuery);
+      if (state.inverse[i] == 0) continue;
+      if (const Index j = state.dominant_key[i]; j >= 0) {
+        const float correction = state.dominant_correction(i);
+        add_scaled(grads.query[i], correction, key_rows_.key(j), key_size_);
+        add_scaled(grads.key[j], correction, folded[i], key_size_);
+      }
+      // The plain cells' score gradients are what the edges' leave of 0, and exactly 0 if there are none.
+      unfold<Gated>(i, has_plain_cells[i - rows.start] ? -edges_grad_score[i - rows.start] : 0, grads);
+      if (span_.tables.value) add_scaled(grads.tables.value[0], state.kept[i], grad_outs[i], value_size_);
+    }
+    differentiate_scores<Gated>(edges, grads);
   }
 
  public:
-  EdgeList(const Problem& p, const Span& span, const Visibility& visibility, Positions* positions,
-           bool /* for_backward */)
-      : p_(p),
-        span_(span),
-        visibility_(visibility),
+  EdgeList(Context& context, Positions* positions)
+      : p_(context.p),
+        span_(context.span),
+        visibility_(context.visibility),
+        key_rows_(context.key_rows),
+        lookahead_(context.lookahead),
         positions_(positions),
-        key_size_(p.key_size()),
-        value_size_(p.value_size()),
-        col_(p.edge_col.at<std::int32_t>(0, 0, 0)),
-        label_(p.edge_label.at<std::int32_t>(0, 0, 0)),
-        spare_(4, std::max(key_size_, value_size_)) {}
+        key_size_(p_.key_size()),
+        value_size_(p_.value_size()),
+        zeros_(3, std::max(key_size_, value_size_)),
+        unread_(3, std::max(key_size_, value_size_)),
+        queries_(context.capacity.span, key_size_) {
+    clear(zeros_, 3, zeros_.stride), clear(unread_, 3, unread_.stride);
+  }
 
   // ---- Both directions ----
 
   // Fills `queries` with the scaled, folded queries, and scores the span's edges.
   template <class Queries>
   void begin_span(Queries& queries) {
-    if (p_.row_start) {
-      const bool is_shared = p_.row_start.size[3] == p_.queries() + 1;
-      row_start_ =
-          p_.row_start.at<std::int32_t>(0, 0, 0, (is_shared ? 0 : span_.item * p_.queries()) + span_.first);
-    }
-    const Index edges = slot(row_start_[span_.count]), size = key_size_;
-    if (edges > capacity_) weights_ = Buffer(2, capacity_ = 2 * edges);
-    if (edges > 0) store(edge_weights() + (edges - 1) / kLanes * kLanes, Floats{});
-    const float *gate = span_.tables.gate.data, *rel_query = span_.tables.query.data, scale = p_.scale;
-    for (Index i = 0; i < span_.count; ++i) {
-      prefetch_query(i + kAhead);
-      const float* q = query_row(i);
-      float* folded = queries.rows[i];
-      for (Index d = 0; d < size; d += kLanes)
-        store(folded + d, scale * fold(load(q + d), gate, rel_query, d));
-      next_hole_[i] = row_start_[i];
-      score_row(i, q);
-    }
+    tables_ = filled(span_.tables, zeros_);
+    list_edges();
+    for_each_group([&](Range rows) {
+      tables_.gate ? read_queries<true>(rows, queries.rows) : read_queries<false>(rows, queries.rows);
+      tables_.gate ? score<true>(edges_of(rows)) : score<false>(edges_of(rows));
+    });
     if (!p_.edges_only) queries.make_columns(span_);
   }
 
@@ -195,49 +299,45 @@ class EdgeList {
 
   // A block's patches come in the order of their keys, as each row's edges do.
   void adjust_scores(const Patch& patch, Matrix scores) {
-    for (Index i = patch.rows.start; i < patch.rows.stop; ++i)
-      for (std::int32_t& edge = next_hole_[i]; edge < row_start_[i + 1] && col_[edge] < patch.keys.stop;
-           ++edge)
-        if (col_[edge] >= patch.keys.start)
-          scores[col_[edge] - patch.keys.start][i - patch.rows.start] = -kInfinity;
+    const Range rows = patch.rows, keys = patch.keys;
+    const auto make_hole = [=](Index i, Index j) {
+      if (keys.start <= j && j < keys.stop) scores[j - keys.start][i - rows.start] = -kInfinity;
+    };
+    if (const Range edges = edges_of(rows); edges.empty() || visibility_.keys().size() <= kTile) {
+      for (Index e = edges.start; e < edges.stop; ++e) make_hole(row_[e], col_[e]);
+      return;
+    }
+    for (Index i = rows.start; i < rows.stop; ++i)
+      for (std::int32_t& e = next_hole_[i]; e < first_edge_[i + 1] && col_[e] < keys.stop; ++e)
+        make_hole(i, col_[e]);
   }
 
   // ---- Forward ----
 
-  void begin_forward(ForwardRows& rows) const {
-    for (Index i = 0; i < span_.count; ++i) rows.top[i] = std::max(rows.top[i], edge_top(i));
+  void begin_forward(ForwardRows& state) const {
+    for (Index i = 0; i < span_.count; ++i) state.top[i] = std::max(state.top[i], edge_top(i));
   }
 
   void collect_weights(const Patch&, Matrix, const float*) {}
 
   // Adds label 0's value row and the edges to the unnormalised sums.
-  void finish_forward(ForwardRows& rows, Matrix sums) {
-    exponentiate(rows.top);
-    const Matrix table = span_.tables.value;
-    const Index size = value_size_;
-    for (Index i = 0; i < span_.count; ++i) {
-      float* sum = sums[i];
-      if (table) add_scaled(sum, rows.kept[i], table[0], size);
-      for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
-        prefetch(p_.value, upcoming_col(edge));
-        rows.total[i] += edge_weights()[slot(edge)];
-        const float weight = kept(edge_weights()[slot(edge)], i, col_[edge]);
-        if (weight == 0) continue;
-        const float *v = value_row(col_[edge]), *rel_value = row_of(table, label_[edge]);
-        for (Index d = 0; d < size; d += kLanes)
-          add_to(sum + d, weight * (rel_value ? load(v + d) + load(rel_value + d) : load(v + d)));
-        if (positions_) positions_->add_edge_value(i, col_[edge], weight, sum);
+  void finish_forward(ForwardRows& state, Matrix sums) {
+    exponentiate(state.top);
+    for_each_group([&](Range rows) {
+      for (Index i = rows.start; i < rows.stop; ++i) {
+        lookahead_.step(kRowsPerQuery);
+        if (span_.tables.value) add_scaled(sums[i], state.kept[i], tables_.value[0], value_size_);
       }
-    }
+      add_values(edges_of(rows), state, sums);
+    });
   }
 
   // ---- Backward ----
 
   template <class GradOuts>
-  void begin_backward(BackwardRows& rows, const GradOuts& grad_outs) const {
-    if (const Matrix table = span_.tables.value)
-      for (Index i = 0; i < span_.count; ++i)
-        rows.plain_grad_weight[i] = dot(grad_outs.rows[i], table[0], value_size_);
+  void begin_backward(BackwardRows& state, const GradOuts& grad_outs) const {
+    for (Index i = 0; span_.tables.value && i < span_.count; ++i)
+      state.plain_grad_weight[i] = dot(grad_outs.rows[i], tables_.value[0], value_size_);
   }
 
   void adjust_grad_weights(const Patch&, Matrix) {}
@@ -245,58 +345,13 @@ class EdgeList {
   void finish_tile(Range, Matrix, const SpanGradients&) {}
 
   // Turns grads.query from the folded queries' gradient into the queries', and adds the edges' gradients.
-  void finish_backward(BackwardRows& rows, Matrix folded, Matrix grad_outs, const SpanGradients& grads) {
-    exponentiate(rows.top);
-    const HeadTables& t = span_.tables;
-    const Index size = key_size_;
-    float *weights = weights_[0], *grad_scores = weights_[1];
-    for (Index i = 0; i < span_.count; ++i) {
-      prefetch_query(i + kAhead);
-      if (rows.inverse[i] == 0) continue;
-      const bool has_plain_cells = rows.grad_score[i] != 0 || rows.kept[i] != 0;
-      float excess = rows.grad_score[i];
-      for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
-        const Index upcoming = upcoming_col(edge);
-        prefetch(p_.key, upcoming), prefetch(p_.value, upcoming);
-        prefetch_row(grads.key[upcoming], 4 * size), prefetch_row(grads.value[upcoming], 4 * value_size_);
-        const float weight = weights[slot(edge)] *= rows.inverse[i];
-        if (weight == 0) continue;
-        const float kept_weight = kept(weight, i, col_[edge]) * p_.keep_scale;
-        excess += grad_scores[slot(edge)] =
-            kept_weight * differentiate_value(i, edge, kept_weight, grad_outs[i], grads) -
-            weight * rows.mean_grad_weight[i];
-      }
-
-      rows.grad_score[i] = excess;
-
-      const float* q = query_row(i);
-      float *edges_grad_q = nullptr, edges_grad_score = 0;
-      for (Index edge = row_start_[i]; edge < row_start_[i + 1]; ++edge) {
-        if (weights[slot(edge)] == 0) continue;
-        const Index j = col_[edge], label = label_[edge];
-        const float grad_score = grad_scores[slot(edge)] - weights[slot(edge)] * excess,
-                    step = p_.scale * grad_score;
-        const float *gate = row_of(t.gate, label), *rel_query = row_of(t.query, label);
-        float* grad_k = grads.key[j];
-        for (Index d = 0; d < size; d += kLanes)
-          add_to(grad_k + d, step * fold(load(q + d), gate, rel_query, d));
-        const float* k = key_row(j);
-        unfold(label, q, grad_score, k, grad_score, grads.tables, edges_grad_q, spare_[3]);
-        if (positions_) positions_->differentiate_edge_score(i, j, q, k, grad_score, spare_[3], grads);
-        if (grads.mask) grads.mask[span_.first + i][j] += grad_score;
-        edges_grad_q = spare_[3], edges_grad_score += grad_score;
-      }
-
-      if (const Index j = rows.dominant_key[i]; j >= 0) {
-        const float correction = rows.dominant_correction(i);
-        add_scaled(grads.query[i], correction, key_row(j), size);
-        add_scaled(grads.key[j], correction, folded[i], size);
-      }
-      // The plain cells' score gradients are what the edges' leave of 0, and exactly 0 if there are none.
-      const float plain_grad_score = has_plain_cells ? -edges_grad_score : 0;
-      unfold(0, q, 1, grads.query[i], plain_grad_score, grads.tables, edges_grad_q, grads.query[i]);
-      if (t.value) add_scaled(grads.tables.value[0], rows.kept[i], grad_outs[i], value_size_);
-    }
+  void finish_backward(BackwardRows& state, Matrix folded, Matrix grad_outs, SpanGradients grads) {
+    exponentiate(state.top);
+    grads.tables = filled(grads.tables, unread_);
+    for_each_group([&](Range rows) {
+      tables_.gate ? differentiate<true>(rows, state, folded, grad_outs, grads)
+                   : differentiate<false>(rows, state, folded, grad_outs, grads);
+    });
   }
 };
 

@@ -61,19 +61,19 @@ class ForwardPass : Scorer<Paired, Labels> {
   }
 
   void write_rows() {
-    const Index size = p.value_size();
+    const TensorRows out = span.rows_in(p.out);
+    const Matrix stats = as_matrix(p.stats, span.item, span.head).from_row(span.first);
     for (Index i = 0; i < span.count; ++i) {
-      const float inverse = rows_.total[i] == 0 ? 0 : 1 / rows_.total[i], factor = inverse * p.keep_scale;
-      if (inverse == 0) fill_row(sums_[i], size, 0);  // The query may hold NaN.
-      write_row(sums_[i], size, p.out.dtype, p.out.at(span.item, span.head, span.first + i), factor);
-      float* stats = p.stats.template at<float>(span.item, span.head, span.first + i);
-      stats[0] = rows_.top[i], stats[1] = inverse;
+      const float inverse = rows_.total[i] == 0 ? 0 : 1 / rows_.total[i];
+      if (inverse == 0) fill_row(sums_[i], out.cols(), 0);  // The query may hold NaN.
+      out.write(i, sums_[i], inverse * p.keep_scale);
+      stats[i][0] = rows_.top[i], stats[i][1] = inverse;
     }
   }
 
  public:
-  ForwardPass(const Problem& problem, const Tables& tables)
-      : Base(problem, tables, false),
+  ForwardPass(const Problem& problem, const Capacity& most, const Tables& tables)
+      : Base(problem, most, tables, false),
         sums_(capacity.span, p.value_size()),
         paired_values_(capacity.tile, p.value_size()),
         paired_weights_(capacity.tile, kBlock) {}
@@ -89,7 +89,7 @@ class ForwardPass : Scorer<Paired, Labels> {
         [&](Range tile) {
           this->begin_tile(tile);
           if (this->look_past(tile, next))
-            this->lookahead.next_span.add(p.out, span.item, span.head, span.first, kSpan);
+            this->lookahead.next_span.add(p.out, span.item, span.head, span.first, span.count);
           paired_values_.pair_rows(values, tile.size(), p.value_size());
         },
         [&](const Patch& patch) { attend(patch); }, [](Range) {});

@@ -6,14 +6,13 @@
 
 #include "cpu/positions.h"
 #include "cpu/row_state.h"
-#include "cpu/visibility.h"
 
 namespace g2g::G2G_ISA {
 
 class LabelTiles {
   const Problem& p_;
   const Span& span_;
-  const Visibility& visibility_;
+  const KeyRows& key_rows_;
   const Index labels_, key_size_, value_size_;
   const bool has_query_side_, has_key_side_, has_values_;
   alignas(64) std::int32_t patch_labels_[kTile][kBlock];
@@ -27,7 +26,6 @@ class LabelTiles {
   Buffer key_scores_;  // scale * rel_query . k
   Buffer grad_key_scores_;
   Buffer rel_query_columns_;  // [D][label], scaled
-  Buffer spare_;
 
   Matrix of_block(const Buffer& buffer, Index block) const { return buffer.from_row(block * labels_); }
 
@@ -67,7 +65,7 @@ class LabelTiles {
       const Index j = state.dominant_key[i];
       if (j < 0) continue;
       const float correction = state.dominant_correction(i);
-      const float* k = float_row(p_.key, span_.item, span_.kv_head, j, spare_[0]);
+      const float* k = key_rows_.key(j);
       add_scaled(grads.query[i], correction, k, key_size_);
       add_scaled(grads.key[j], correction, scaled_queries[i], key_size_);
       if (!has_key_side_) continue;
@@ -80,17 +78,18 @@ class LabelTiles {
   }
 
  public:
-  LabelTiles(const Problem& p, const Span& span, const Visibility& visibility, Positions*, bool for_backward)
-      : p_(p),
-        span_(span),
-        visibility_(visibility),
-        labels_(p.num_labels),
-        key_size_(p.key_size()),
-        value_size_(p.value_size()),
-        has_query_side_(p.tables[kKey] || p.tables[kBias]),
-        has_key_side_(p.tables[kQuery]),
-        has_values_(p.tables[kValue]) {
-    const Capacity capacity(p);
+  LabelTiles(const Context& context, Positions*)
+      : p_(context.p),
+        span_(context.span),
+        key_rows_(context.key_rows),
+        labels_(p_.num_labels),
+        key_size_(p_.key_size()),
+        value_size_(p_.value_size()),
+        has_query_side_(p_.tables[kKey] || p_.tables[kBias]),
+        has_key_side_(p_.tables[kQuery]),
+        has_values_(p_.tables[kValue]) {
+    const Capacity& capacity = context.capacity;
+    const bool for_backward = context.for_backward;
     const auto per_block = [&](bool needed) {
       return Buffer(needed ? capacity.blocks * labels_ : 0, kBlock);
     };
@@ -102,7 +101,6 @@ class LabelTiles {
     key_scores_ = per_label(has_key_side_, capacity.tile);
     grad_key_scores_ = per_label(has_key_side_ && for_backward, capacity.tile);
     rel_query_columns_ = per_label(has_key_side_, key_size_);
-    spare_ = Buffer(1, key_size_);
   }
 
   // ---- Both directions ----
@@ -141,7 +139,8 @@ class LabelTiles {
       for_each_cell(patch, [=](Index j, Index i, Index label) { scores[j][i] += by_key[j][label]; });
     }
     for (Index j = 0; p_.near && j < patch.keys.size(); ++j) {
-      const Range near = visibility_.near(patch.keys.start + j);  // A key's near queries are its near keys.
+      // A key's near queries are its near keys.
+      const Range near = near_keys(p_, span_.item, patch.keys.start + j);
       for (Index i = 0, query = span_.first + patch.rows.start; i < patch.rows.size(); ++i, ++query)
         scores[j][i] =
             patch_labels_[j][i] || (near.start <= query && query < near.stop) ? scores[j][i] : -kInfinity;

@@ -10,13 +10,8 @@
 
 namespace g2g::G2G_ISA {
 
-G2G_INLINE void prefetch_row(const void* row, Index bytes) {
-  for (Index byte = 0; byte < bytes; byte += 64)
-    __builtin_prefetch(static_cast<const char*>(row) + byte, 0, 2);
-}
-
 class RowQueue {
-  static constexpr int kCapacity = 8, kRowsPerStep = kLanes / 4;
+  static constexpr int kCapacity = 8;
 
   struct Rows {
     const char* next;
@@ -40,9 +35,9 @@ class RowQueue {
         std::min(count, tensor.size[2] - first));
   }
 
-  G2G_INLINE void step() {
+  G2G_INLINE void step(int count) {
     Rows& rows = queue_[head_];
-    for (int r = 0; r < kRowsPerStep && rows.count > 0; ++r, --rows.count, rows.next += rows.stride)
+    for (int r = 0; r < count && rows.count > 0; ++r, --rows.count, rows.next += rows.stride)
       prefetch_row(rows.next, rows.bytes);
     head_ += rows.count == 0;
   }
@@ -51,8 +46,8 @@ class RowQueue {
 struct Lookahead {
   RowQueue next_tile, next_span;  // The second also holds the rows that this span will write.
 
-  G2G_INLINE void step() {
-    if (RowQueue& queue = next_tile.empty() ? next_span : next_tile; !queue.empty()) queue.step();
+  G2G_INLINE void step(int rows = kLanes / 4) {
+    if (RowQueue& queue = next_tile.empty() ? next_span : next_tile; !queue.empty()) queue.step(rows);
   }
 };
 

@@ -39,7 +39,7 @@ class Buffer : public Matrix {
 };
 
 G2G_INLINE void fill_row(float* row, Index cols, float value) {
-  for (Index c = 0; c < cols; c += kLanes) store(row + c, splat(value));
+  for_each_vector(cols, [=](Index c) G2G_INLINE_LAMBDA { store(row + c, splat(value)); });
 }
 
 inline void clear(Matrix matrix, Index rows, Index cols) {
@@ -47,7 +47,7 @@ inline void clear(Matrix matrix, Index rows, Index cols) {
 }
 
 G2G_INLINE void add_scaled(float* to, float factor, const float* row, Index cols) {
-  for (Index c = 0; c < cols; c += kLanes) add_to(to + c, factor * load(row + c));
+  for_each_vector(cols, [=](Index c) G2G_INLINE_LAMBDA { add_to(to + c, factor * load(row + c)); });
 }
 
 // For a row of a tensor, which has no padding to write to.
@@ -76,7 +76,7 @@ G2G_INLINE float sum_row(const float* row, Index cols) {
 
 G2G_INLINE float dot(const float* a, const float* b, Index cols) {
   Floats sum{};
-  for (Index c = 0; c < cols; c += kLanes) sum += load(a + c) * load(b + c);
+  for_each_vector(cols, [&](Index c) G2G_INLINE_LAMBDA { sum += load(a + c) * load(b + c); });
   return sum_lanes(sum);
 }
 
@@ -88,16 +88,17 @@ inline void transpose(Matrix from, Index rows, Index cols, Matrix to) {
 }
 
 // Converts `cols` contiguous float32 or bfloat16 numbers, and pads them with zeros.
-G2G_INLINE void read_row(const char* from, DType dtype, Index cols, float* to) {
+[[gnu::noinline]] inline void read_row(const char* from, DType dtype, Index cols, float* to) {
   const Index whole = cols / kLanes * kLanes;
   const auto widen = [](HalfWords x) { return __builtin_convertvector(x, Words) << 16; };
   if (dtype == DType::float32) {
-    for (Index c = 0; c < whole; c += kLanes) store(to + c, load(from + 4 * c));
+    for_each_vector(whole, [=](Index c) G2G_INLINE_LAMBDA { store(to + c, load(from + 4 * c)); });
     if (whole == cols) return;
     store(to + whole, Floats{});
     std::memcpy(to + whole, from + 4 * whole, 4 * (cols - whole));
   } else {
-    for (Index c = 0; c < whole; c += kLanes) store(to + c, widen(load<HalfWords>(from + 2 * c)));
+    for_each_vector(whole,
+                    [=](Index c) G2G_INLINE_LAMBDA { store(to + c, widen(load<HalfWords>(from + 2 * c))); });
     if (whole == cols) return;
     HalfWords tail{};
     std::memcpy(&tail, from + 2 * whole, 2 * (cols - whole));
@@ -105,7 +106,7 @@ G2G_INLINE void read_row(const char* from, DType dtype, Index cols, float* to) {
   }
 }
 
-G2G_INLINE void write_row(const float* from, Index cols, DType dtype, char* to, float factor = 1) {
+[[gnu::noinline]] inline void write_row(const float* from, Index cols, DType dtype, char* to, float factor) {
   const Index whole = cols / kLanes * kLanes;
   const auto write = [&]<Index Bytes>(auto convert) G2G_INLINE_LAMBDA {
     for (Index c = 0; c < whole; c += kLanes) store(to + Bytes * c, convert(factor * load(from + c)));
@@ -130,11 +131,47 @@ inline Matrix as_matrix(const View& tensor, Index item, Index head) {
   return {tensor.at<float>(item, head, 0), tensor.stride[2] / Index{sizeof(float)}};
 }
 
-// One row as padded float32: the tensor's own memory where that serves, else a copy in `spare`.
-G2G_INLINE const float* float_row(const View& tensor, Index item, Index head, Index row, float* spare) {
-  if (is_matrix(tensor)) return tensor.at<float>(item, head, row);
-  read_row(tensor.at(item, head, row), tensor.dtype, tensor.size[3], spare);
-  return spare;
-}
+// One head's rows of a tensor, numbered from `first`.
+class TensorRows {
+  char* first_ = nullptr;
+  Index stride_ = 0, cols_ = 0, bytes_ = 0;
+  DType dtype_ = DType::float32;
+  bool is_matrix_ = false;
+
+  float* floats(Index row) const { return reinterpret_cast<float*>(first_ + row * stride_); }
+
+ public:
+  TensorRows() = default;
+  TensorRows(const View& tensor, Index item, Index head, Index first = 0)
+      : first_(tensor.at(item, head, first)),
+        stride_(tensor.stride[2]),
+        cols_(tensor.size[3]),
+        bytes_(tensor.row_bytes()),
+        dtype_(tensor.dtype),
+        is_matrix_(is_matrix(tensor)) {}
+
+  Index cols() const { return cols_; }
+
+  G2G_INLINE void prefetch(Index row) const { prefetch_row(first_ + row * stride_, bytes_); }
+
+  G2G_INLINE void read(Index row, float* to) const {
+    if (!is_matrix_) return read_row(first_ + row * stride_, dtype_, cols_, to);
+    const float* from = floats(row);
+    for_each_vector(cols_, [=](Index c) G2G_INLINE_LAMBDA { store(to + c, load(from + c)); });
+  }
+
+  // The row as padded float32: the tensor's own memory where that serves, else a copy in `spare`.
+  G2G_INLINE const float* get(Index row, float* spare) const {
+    if (is_matrix_) return floats(row);
+    read_row(first_ + row * stride_, dtype_, cols_, spare);
+    return spare;
+  }
+
+  G2G_INLINE void write(Index row, const float* from, float factor = 1) const {
+    if (!is_matrix_) return write_row(from, cols_, dtype_, first_ + row * stride_, factor);
+    float* to = floats(row);
+    for_each_vector(cols_, [=](Index c) G2G_INLINE_LAMBDA { store(to + c, factor * load(from + c)); });
+  }
+};
 
 }  // namespace g2g::G2G_ISA

@@ -6,6 +6,7 @@
 // diagonals.
 #pragma once
 
+#include "cpu/context.h"
 #include "cpu/diagonals.h"
 #include "cpu/row_state.h"
 
@@ -24,6 +25,7 @@ class Positions {
 
   const Problem& p_;
   const Span& span_;
+  const KeyRows& key_rows_;
   const Index key_size_, value_size_;
   const bool has_query_side_, has_key_side_, has_values_, for_backward_;
   Index block_capacity_;
@@ -148,29 +150,31 @@ class Positions {
   }
 
  public:
-  Positions(const Problem& p, const Span& span, const Capacity& capacity, bool for_backward)
-      : p_(p),
-        span_(span),
-        key_size_(p.key_size()),
-        value_size_(p.value_size()),
-        has_query_side_(p.position_tables[kKey] || p.position_tables[kBias]),
-        has_key_side_(p.position_tables[kQuery]),
-        has_values_(p.position_tables[kValue]),
-        for_backward_(for_backward),
-        block_capacity_(std::min(p.runs.count(), p.keys() + kBlock)),
-        queries_(capacity, key_size_),
-        key_columns_(whole_vectors(key_size_), capacity.tile),
+  explicit Positions(const Context& context)
+      : p_(context.p),
+        span_(context.span),
+        key_rows_(context.key_rows),
+        key_size_(p_.key_size()),
+        value_size_(p_.value_size()),
+        has_query_side_(p_.position_tables[kKey] || p_.position_tables[kBias]),
+        has_key_side_(p_.position_tables[kQuery]),
+        has_values_(p_.position_tables[kValue]),
+        for_backward_(context.for_backward),
+        block_capacity_(std::min(p_.runs.count(), p_.keys() + kBlock)),
+        queries_(context.capacity, key_size_),
+        key_columns_(whole_vectors(key_size_), context.capacity.tile),
         spare_(kBlock, key_size_) {
+    const Capacity& capacity = context.capacity;
     const auto per_block = [&](bool needed) {
       return Buffer(needed ? capacity.blocks * block_capacity_ : 0, std::min(kBlock, capacity.span));
     };
     const auto per_tile = [&](bool needed) {
-      return Buffer(needed ? std::min(p.runs.count(), kSpan + kTile) : 0, capacity.tile + 2 * kLanes);
+      return Buffer(needed ? std::min(p_.runs.count(), kSpan + kTile) : 0, capacity.tile + 2 * kLanes);
     };
-    query_scores_ = per_block(true), grad_query_scores_ = per_block(for_backward);
-    weight_sums_ = per_block(has_values_ || for_backward),
-    grad_weights_ = per_block(has_values_ && for_backward);
-    key_scores_ = per_tile(has_key_side_), grad_key_scores_ = per_tile(has_key_side_ && for_backward);
+    query_scores_ = per_block(true), grad_query_scores_ = per_block(for_backward_);
+    weight_sums_ = per_block(has_values_ || for_backward_),
+    grad_weights_ = per_block(has_values_ && for_backward_);
+    key_scores_ = per_tile(has_key_side_), grad_key_scores_ = per_tile(has_key_side_ && for_backward_);
   }
 
   // ---- Both directions ----
@@ -277,8 +281,7 @@ class Positions {
   void finish_backward(const BackwardRows& state, Matrix grad_outs, const SpanGradients& grads) {
     for (Index i = 0; has_key_side_ && i < span_.count; ++i)
       if (const Index j = state.dominant_key[i]; j >= 0)
-        differentiate_key_side(run_of(i, j), j, float_row(p_.key, span_.item, span_.kv_head, j, spare_[0]),
-                               state.dominant_correction(i), grads);
+        differentiate_key_side(run_of(i, j), j, key_rows_.key(j), state.dominant_correction(i), grads);
     for (Index block = 0; block < span_.blocks(); ++block) {
       const Range rows = span_.rows_of(block), runs = met_[block];
       if (runs.empty()) continue;

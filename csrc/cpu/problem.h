@@ -55,6 +55,12 @@ struct Problem {
   Index keys() const { return key.size[2]; }
   Index key_size() const { return key.size[3]; }
   Index value_size() const { return value.size[3]; }
+
+  // Where the edges of this query and of the following ones start. All items may share one graph.
+  const std::int32_t* edges_from(Index item, Index query) const {
+    const bool is_shared = row_start.size[3] == queries() + 1;
+    return row_start.at<std::int32_t>(0, 0, 0, (is_shared ? 0 : item * queries()) + query);
+  }
 };
 
 struct Gradients {

@@ -39,6 +39,22 @@ G2G_INLINE void store(void* to, Vector vector) {
   std::memcpy(to, &vector, sizeof vector);
 }
 
+// Calls visit(column) for each vector of a padded row. Heads of 32 and 64 take one or two unrolled rounds.
+template <class Visit>
+G2G_INLINE void for_each_vector(Index cols, Visit visit) {
+  constexpr Index kRound = 32;
+  Index c = 0;
+  for (; c + kRound <= cols; c += kRound)
+#pragma GCC unroll 8
+    for (Index offset = 0; offset < kRound; offset += kLanes) visit(c + offset);
+  for (; c < cols; c += kLanes) visit(c);
+}
+
+G2G_INLINE void prefetch_row(const void* row, Index bytes) {
+  for (Index byte = 0; byte < bytes; byte += 64)
+    __builtin_prefetch(static_cast<const char*>(row) + byte, 0, 2);
+}
+
 G2G_INLINE void add_to(float* to, Floats x) { store(to, load(to) + x); }
 G2G_INLINE Floats splat(float x) { return x - Floats{}; }
 G2G_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }

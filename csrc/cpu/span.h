@@ -14,7 +14,8 @@ namespace g2g::G2G_ISA {
 constexpr Index kBlock = 64;  // queries
 constexpr Index kBlocks = 4;
 constexpr Index kSpan = kBlock * kBlocks;
-constexpr Index kTile = 96;  // keys
+constexpr Index kTile = 96;    // keys
+constexpr Index kHeld = 1024;  // the most keys that are copied side by side
 
 struct Range {
   Index start, stop;
@@ -31,44 +32,43 @@ struct Patch {
   Index in_tile;  // where keys.start lies in the tile; even
 };
 
+inline Range near_keys(const Problem& p, Index item, Index query) {
+  if (!p.near) return {0, p.keys()};
+  return {*p.near.at<std::int32_t>(0, 0, item, query), *p.near.at<std::int32_t>(0, 1, item, query)};
+}
+
 // The most rows that buffers need in this call, in whole vectors. Short sentences get small buffers.
 struct Capacity {
-  Index span, blocks, tile;
+  Index span, blocks, tile, held;
 
-  explicit Capacity(const Problem& p)
-      : span(whole_vectors(std::min(kSpan, p.queries()))),
+  // A few queries with many keys, as in decoding, would gain nothing by holding more than a tile.
+  Capacity(const Problem& p, Index queries, Index keys)
+      : span(whole_vectors(queries)),
         blocks(ceil_div(span, kBlock)),
-        tile(whole_vectors(std::min(kTile, p.keys()))) {}
+        tile(whole_vectors(std::min(kTile, keys))),
+        held(std::max(tile, std::min({kHeld, keys, 4 * p.queries()}))) {}
 };
 
-// Where a span starts. The spans of a call are numbered by item, then head, then position.
+// A span's place in the call.
 struct Origin {
-  Index item, head, kv_head, first;
-
-  static Index per_head(const Problem& p) { return ceil_div(p.queries(), kSpan); }
-  static Index total(const Problem& p) { return p.batch() * p.heads() * per_head(p); }
-
-  static Origin of(const Problem& p, Index number) {
-    const Index stream = number / per_head(p), head = stream % p.heads();
-    return {stream / p.heads(), head, head / p.group(), number % per_head(p) * kSpan};
-  }
+  Index item = -1, head = 0, kv_head = 0;
+  Index first = 0, count = 0;  // of queries
 };
 
 struct Span : Origin {
-  Index count;  // of queries
   HeadTables tables, positions;
   Dropout dropout;
   alignas(64) std::uint32_t row_keys[kSpan];
 
   void move_to(const Problem& p, const Tables& all_tables, const Origin& origin) {
     static_cast<Origin&>(*this) = origin;
-    count = std::min(kSpan, p.queries() - first);
     tables = all_tables.relations.of_head(head), positions = all_tables.positions.of_head(head);
     if (!p.seed) return;
     dropout = Dropout(p, item, head);
     for (Index i = 0; i < whole_vectors(count); ++i) row_keys[i] = dropout.row_key(first + i);
   }
 
+  TensorRows rows_in(const View& tensor) const { return {tensor, item, head, first}; }
   Index blocks() const { return ceil_div(count, kBlock); }
   Range rows_of(Index block) const { return {block * kBlock, std::min(count, (block + 1) * kBlock)}; }
 };
@@ -91,8 +91,9 @@ class SpanVectors {
   }
 
   void read(const View& tensor, const Span& span, float factor) {
+    const TensorRows given = span.rows_in(tensor);
     for (Index i = 0; i < span.count; ++i) {
-      const float* row = float_row(tensor, span.item, span.head, span.first + i, rows[i]);
+      const float* row = given.get(i, rows[i]);
       for (Index d = 0; d < width_; d += kLanes) store(rows[i] + d, factor * load(row + d));
     }
   }

@@ -45,10 +45,7 @@ class Visibility {
     clear(mask_rows_, kBlock, kTile);
   }
 
-  Range near(Index query) const {
-    return {*p_.near.at<std::int32_t>(0, 0, span_.item, query),
-            *p_.near.at<std::int32_t>(0, 1, span_.item, query)};
-  }
+  bool is_padding(Index key) const { return p_.key_mask && key_bias(key) == -kInfinity; }
 
   Range keys() const { return keys_; }
 
@@ -68,7 +65,7 @@ class Visibility {
       const Range rows = span_.rows_of(block);
       for (Index i = rows.start; i < rows.stop; ++i) {
         // In a label matrix any far pair may be an edge, so nearness is left to LabelTiles.
-        Range own = p_.near && !p_.label_matrix ? near(span_.first + i) : Range{0, p_.keys()};
+        Range own = p_.label_matrix ? Range{0, p_.keys()} : near_keys(p_, span_.item, span_.first + i);
         if (p_.edges_only) own = {0, 0};
         if (p_.is_causal) own = own.within({0, span_.first + i + 1});
         start_[i] = own.start, stop_[i] = own.stop;
@@ -79,9 +76,8 @@ class Visibility {
       keys_ = {std::min(keys_.start, any.start), std::max(keys_.stop, any.stop)};
     }
     for (Index i = span_.count; i < whole_vectors(span_.count); ++i) start_[i] = stop_[i] = 0;
-    if (!p_.key_mask) return;
-    while (!keys_.empty() && key_bias(keys_.start) == -kInfinity) ++keys_.start;
-    while (!keys_.empty() && key_bias(keys_.stop - 1) == -kInfinity) --keys_.stop;
+    while (!keys_.empty() && is_padding(keys_.start)) ++keys_.start;
+    while (!keys_.empty() && is_padding(keys_.stop - 1)) --keys_.stop;
   }
 
   // Calls on_tile(keys) for each tile in the span's range, and after each on_patch(patch) for its patches.
@@ -98,20 +94,6 @@ class Visibility {
         on_patch(Patch{block, span_.rows_of(block), {start + in_tile, keys.stop}, in_tile});
       }
       after_tile(tile);
-    }
-  }
-
-  // Packs the current tile of keys or values. Padding becomes zeros, since 0 * NaN would not be 0.
-  void read_tile(const View& tensor, Range tile, Matrix to) const {
-    const char* from = tensor.at(span_.item, span_.kv_head, tile.start);
-    const Index cols = tensor.size[3], step = tensor.stride[2];
-    const DType dtype = tensor.dtype;
-    for (Index j = 0; j < tile.size(); ++j) {
-      if (p_.key_mask && key_bias_[j] == -kInfinity) {
-        fill_row(to[j], cols, 0);
-      } else {
-        read_row(from + j * step, dtype, cols, to[j]);
-      }
     }
   }
 
