@@ -28,7 +28,7 @@ class _Places(NamedTuple):
 
 
 def is_propbank(row: list[str]) -> bool:
-    """Or CoNLL-2012, which begins with the same columns."""
+    """Whether a row is in PropBank's layout, or in that of CoNLL-2012, which begins alike."""
     return len(row) >= 8 and row[1].isdecimal() and row[2].isdecimal()
 
 
