@@ -88,6 +88,9 @@ G2G_INLINE void multiply_panel(Matrix a, Matrix b, Index depth, const Sink& sink
 // The product [rows, cols] of a and b [depth, cols]. a is [rows, depth], or [depth, rows] if transposed.
 template <bool Paired, Orientation A, int Vectors = kTileVectors>
 void multiply(Matrix a, Matrix b, Index rows, Index cols, Index depth, const Sink& sink, Index col = 0) {
+  if constexpr (Vectors == 2 && kTileVectors == 2)  // 4 x 3 keeps the FMA units busy, and 6 x 1 does not.
+    if (whole_vectors(cols) == 3 * kLanes)
+      return multiply_panel<Paired, A, 4, 3>(a, b, Paired ? ceil_div(depth, 2) : depth, sink, 0, rows, 0);
   for (; col + Vectors * kLanes <= whole_vectors(cols); col += Vectors * kLanes)
     multiply_panel<Paired, A, kTileRows, Vectors>(a, b, Paired ? ceil_div(depth, 2) : depth, sink, 0, rows,
                                                   col);

@@ -112,6 +112,10 @@ class Visibility {
     for (Index j = 0; j < patch.keys.size(); ++j) {
       float* row = scores[j];
       const float bias = p_.key_mask ? key_bias_[patch.in_tile + j] : 0.f;
+      if (bias == -kInfinity) {  // Adding it would leave a padding query's NaN.
+        fill_row(row, width, bias);
+        continue;
+      }
       if (bias != 0)
         for (Index i = 0; i < width; i += kLanes) add_to(row + i, splat(bias));
       if (p_.pair_mask)
