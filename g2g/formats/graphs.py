@@ -24,7 +24,8 @@ def _parse(record: dict[str, Any]) -> Document:
         sentence.edges = edges_of(edges, "edges", size)
         if record.get(SCORES) is not None:
             chances = probabilities.from_json(SCORES, record[SCORES], len(edges), "edges")
-            scored = (Edge(*edge, probability=chance) for edge, chance in zip(edges, chances, strict=True))
+            pairs = zip(edges, chances, strict=True)
+            scored = (Edge(source, target, label, chance) for (source, target, label), chance in pairs)
             sentence.edges = [*dict.fromkeys(scored)]
     return Document([sentence])
 

@@ -129,7 +129,10 @@ def write(documents: Iterable[Document], title: str, view: View) -> Iterator[str
 
 
 def write_errors(comparisons: Iterable[Comparison], title: str, view: View) -> Iterator[str]:
-    compared, draw = list(comparisons), view.with_errors or (lambda each: view.sections(each.document))
+    def draw(each: Comparison) -> Iterable[Section | tuple[str, str]]:
+        return view.with_errors(each) if view.with_errors else view.sections(each.document)
+
+    compared = list(comparisons)
     chapters = _chapters((each.document, draw(each), each.gold == each.predicted) for each in compared)
     wrong, missing = sum(len(each.wrong) for each in compared), sum(len(each.missing) for each in compared)
     predicted, gold = sum(len(each.predicted) for each in compared), sum(len(each.gold) for each in compared)
