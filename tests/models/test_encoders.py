@@ -68,7 +68,7 @@ def test_packed_sentences_are_encoded_as_the_stock_model_encodes_each(family):
     items = subwords.split_words(tokenizer, [["It", "rained", "."], ["Nobody", "\u200b", "came"]], 64)
     expected = torch.cat([body(torch.as_tensor(item.ids)[None])[0][0] for item in items])
     encoder = GraphEncoder(model.base_model, 3, ["key"], num_tags=0)
-    encoder.recompute_layers()
+    encoder.recomputation.keep_least()
     found = encoder.train()(subwords.pack(items, torch.device("cpu")), None)
     assert is_close(found[: len(expected)], expected)
     found.square().sum().backward()

@@ -1,6 +1,7 @@
 """Every prediction has a probability, which files hold only on request."""
 
 import copy
+import dataclasses
 import json
 import pickle
 
@@ -67,6 +68,10 @@ def predicted(encoder):
     for task in tasks.TABLE:
         given = {"predicates": [[2, 3], [1], []]} if task == "srl" else {}
         found[task] = in_doubt(task, encoder).predict(SENTENCES, precision="float32", **given)
+    # As a file gives them back: with no heads, and in the order in which their brackets open.
+    clusters = [[dataclasses.replace(x, head=None) for x in each] for each in found["coref"].clusters]
+    clusters.sort(key=lambda each: min((x.words.start, -len(x.words)) for x in each))
+    found["coref"].clusters = clusters
     return found
 
 
@@ -187,6 +192,8 @@ def test_every_mention_has_one_and_a_given_one_is_certain(context, encoder):
         settings = model.config.to_dict() | {"context": context, "passes": 3}
         tokenizer, model = model.tokenizer, Coref(CorefConfig(**settings))
         model.tokenizer = tokenizer
+    for weight in model.parameters():  # Large weights make every link certain.
+        weight.data /= 10
     model.mentions.by_length.data[0] = 999
     document = novel(0, 2)
     document.given_clusters = [document.clusters[0][:2]]
