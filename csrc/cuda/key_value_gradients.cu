@@ -45,11 +45,11 @@ struct ColumnEdges {
 
   __device__ void add(Edge edge, Sum& sum) const {
     const EdgeGradient gradient(p, backward, place, edge.id, edge.row);
-    const Slice grad_out = F::read(backward.grad_out, place, edge.row);
     Slice folded = F::read(p.query, place, edge.row);
     if (p.tables.gate.data) folded = folded * F::read_table(p.tables.gate, place, edge.label);
     if (p.tables.query.data) folded += F::read_table(p.tables.query, place, edge.label);
     add_position<F>(folded, p, p.positions.query, place, edge.row, col);
+    const Slice grad_out = F::read(backward.grad_out, place, edge.row);
     if (!gradient.counts()) return;
     sum.key += gradient.of_score() * folded;
     sum.value += gradient.kept_weight(p.dropout) * grad_out;
@@ -73,7 +73,7 @@ class KeyValueGradients {
 
   __device__ Sum sum_edges(unsigned first, unsigned stop, int step) const {
     Sum sum{};
-
+#pragma unroll 1
     for (int member = 0; member < p_.group; ++member) {
       const Place place = line_.place.at_head(line_.place.head * p_.group + member);
       add_edges(ColumnEdges<F>{p_, arguments_.backward, place, line_.index}, first, stop, step, sum);

@@ -179,9 +179,10 @@ struct Format {
         w[0] = vector.x, w[1] = vector.y, w[2] = vector.z, w[3] = vector.w;
       }
     } else {
+      const int left = rows.width - place.channel;
 #pragma unroll
       for (int c = 0; c < kSliceWidth; ++c)
-        if (place.channel + c < rows.width)
+        if (c < left)
           bits.words[c / Bits::kPerWord] |= std::uint32_t{fetch(address + c)} << c % Bits::kPerWord * 16;
     }
     return bits;
