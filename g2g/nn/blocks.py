@@ -6,7 +6,7 @@ both ways drop the same units.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -127,7 +127,13 @@ def run_in_blocks(transformer: nn.Module) -> Blocks:
 def _in_blocks(blocks: Blocks, module: nn.Module, method: Rowwise, *inputs: Tensor, **named: Any) -> Tensor:
     if named or inputs[0].dim() != 3:
         return method(*inputs, **named)
-    return blocks.run(method, module.parameters(), *inputs)
+    return blocks.run(method, _weights(module), *inputs)
+
+
+def _weights(module: nn.Module) -> Iterator[Tensor]:
+    """A replica of `nn.DataParallel` has no parameters: its weights are plain attributes."""
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    yield from [*module.parameters()] or (value for value in attributes if isinstance(value, Tensor))
 
 
 def _project(blocks: Blocks, module: nn.Module, method: Rowwise, vectors: Tensor) -> Tensor:

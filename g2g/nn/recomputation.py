@@ -78,10 +78,13 @@ class Recomputation:
                 return checkpoint(step, tensor, use_reentrant=False)
         if self.plan.kept is None:
             return checkpoint(step, tensor, use_reentrant=False)
-        own = vars(tensor).pop(_CHAIN, None) or chain.Chain(steps_left, self.plan.kept)
+        own, version = vars(tensor).pop(_CHAIN, (None, None))
+        if own is None or version != tensor._version:  # A hook changed it in place, which no step repeats.
+            own = chain.Chain(steps_left, self.plan.kept)
         output = own.run(step, tensor)
         if steps_left > 1:
-            setattr(chain.carried(output), _CHAIN, own)
+            result = chain.carried(output)
+            setattr(result, _CHAIN, (own, result._version))
         return output
 
 

@@ -224,13 +224,13 @@ def test_copies_are_independent_and_a_shared_config_is_left_alone():
     assert sibling(IDS)[0].isfinite().all()
 
 
-def replicate(model):
-    """As `nn.DataParallel` does, but with zeros for the replica's copy of each weight."""
+def replicate(model, copy_weight=torch.zeros_like):
+    """As `nn.DataParallel` does, but by default with zeros for the replica's copy of each weight."""
     replicas = {module: module._replicate_for_data_parallel() for module in model.modules()}
     for module, replica in replicas.items():
         replica._modules = {name: replicas.get(child) for name, child in module._modules.items()}
         for name, weight in module.named_parameters(recurse=False):
-            setattr(replica, name, torch.zeros_like(weight))
+            setattr(replica, name, copy_weight(weight))
     return replicas[model]
 
 

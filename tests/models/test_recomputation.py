@@ -10,7 +10,7 @@ import torch
 import g2g
 from g2g.nn import blocks, chain
 from g2g.nn.recomputation import Plan, Recomputation
-from tests.models.test_add_relations import IDS, LABELS, MASK, every_architecture, stock, trained
+from tests.models.test_add_relations import IDS, LABELS, MASK, every_architecture, replicate, stock, trained
 
 PLANS = [Plan(True), Plan(True, True), Plan(True, True, kept=0), Plan(True, True, kept=2)]
 
@@ -20,12 +20,12 @@ def small_blocks(monkeypatch):
     monkeypatch.setitem(blocks.BLOCK_TOKENS, "cpu", 5)
 
 
-def gradients(model, dtype=None):
+def gradients(model, dtype=None, replica=None):
     """Also the generator's next number, which backward must leave as it was."""
     torch.manual_seed(0)
     model.zero_grad()
     with torch.autocast("cpu", dtype, enabled=bool(dtype)):
-        out = model(IDS, attention_mask=MASK, relations=LABELS, use_cache=False).last_hidden_state
+        out = (replica or model)(IDS, attention_mask=MASK, relations=LABELS, use_cache=False)[0]
     (out * torch.randn(out.shape)).sum().backward()
     return {name: weight.grad for name, weight in model.named_parameters()} | {"next": torch.rand(())}
 
@@ -58,6 +58,23 @@ def test_low_memory_gives_a_users_model_its_own_gradients(kind):
     found, expected = gradients(copy.deepcopy(lean)), gradients(plain)
     for name in (name for name in expected if expected[name] is not None):
         assert (found[name] - expected[name]).abs().max() <= 2e-5 + 1e-4 * expected[name].abs().max(), name
+
+
+def test_a_replica_passes_all_gradients_to_its_model():
+    recomputation = Recomputation(model := deep("bert"))
+    expected = gradients(model)
+    recomputation.plan = PLANS[-1]
+    found = gradients(model, replica=replicate(model, torch.clone))
+    torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-4)
+
+
+def test_a_hook_may_change_a_layers_result_in_place():
+    recomputation = Recomputation(model := deep("bert"))
+    shift = torch.arange(32) / 8
+    model.encoder.layer[1].register_forward_hook(lambda _, __, result: chain.carried(result).add_(shift))
+    expected = gradients(model)
+    recomputation.plan = Plan(True, True, kept=0)
+    torch.testing.assert_close(gradients(model), expected, atol=2e-5, rtol=1e-4)
 
 
 def test_a_cache_is_refused():
