@@ -8,14 +8,17 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import AutoModel, AutoTokenizer
 
 import g2g
 from g2g.cli import main
 from g2g.cli.demo import sample
 from g2g.formats.text import as_document
 from g2g.formats.trees import first_fault
-from g2g.nn import pairs
+from g2g.nn import pairs, subwords
 from g2g.tasks.graph import GraphOptions, decoding
+from g2g.tasks.graph.model import GraphModel
+from g2g.tasks.task_model import Corpus
 from tests.models.support import best, has_all_gradients, mistake, page_text, scores
 
 
@@ -139,3 +142,19 @@ def test_the_example_script_collapses_empty_nodes(tmp_path, monkeypatch):
     runpy.run_path(str(Path(__file__).parents[2] / "examples/enhanced_dependencies.py"), run_name="__main__")
     (document,) = g2g.read("graph", out)
     assert document.sentences[0].edges == [(0, 0, "root"), (1, 0, "obj"), (1, 0, "conj:and>nsubj")]
+
+
+def test_only_an_extra_nodes_edges_to_words_start_open(encoder):
+    ties = [g2g.Edge(2, 0, "from a node"), g2g.Edge(1, 3, "to a node")]
+    sentence = as_document(["a", "b"]).sentences[0]
+    sentence.nodes, sentence.edges = ["c", "d"], [g2g.Edge(2, 3, "x")]
+    sentence.input_edges = [*ties, g2g.Edge(0, 1, "words"), g2g.Edge(2, 3, "nodes")]
+    options = GraphOptions(train=["x"], dev=["x"], encoder=encoder, out="x", terms=["bias"])
+    documents = [g2g.Document([sentence])]
+    model = GraphModel.for_training(options, AutoModel.from_pretrained(encoder), Corpus(documents, documents))
+    model.tokenizer = AutoTokenizer.from_pretrained(encoder)
+    row = subwords.pack([model.make_items(documents)[0].pieces], model.device)
+    _, query, key, label = model.encoding.encode(row, [sentence.input_edges], [None]).edges()
+    bias = model.encoder.transformer.encoder.layer[0].attention.self.relation_tables.bias
+    opened = torch.stack([row.word[query], row.word[key]], 1)[bias[label] > 0]
+    assert opened.tolist() == [[2, 0], [3, 1]]

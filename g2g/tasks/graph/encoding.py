@@ -1,15 +1,16 @@
 """Input edges and predicted edges as one graph over subwords. Each label has a twin for the way back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
-from g2g.formats.document import Edge
+from g2g.formats.document import Edge, Sentence
 from g2g.nn.subwords import Row
 from g2g.nn.transfer import upload
 from g2g.ops import RelationGraph
 
 _LATER_PIECE, _UNKNOWN, _RESERVED = 0, 1, 2
+_OPEN_BIAS = 4.0  # One such edge weighs as much as 55 other keys.
 
 
 class Encoding:
@@ -18,6 +19,21 @@ class Encoding:
         self._ids = {label: index for index, label in enumerate(labels, _RESERVED + len(input_labels))}
         self._kinds = _RESERVED + len(input_labels) + len(labels)
         self.num_relations = 1 + 2 * self._kinds
+
+    def open_ties(self, encoder: torch.nn.Module, sentences: Iterable[Sentence]) -> None:
+        """With the bias term, an extra node starts out attending to the words that input edges tie it to.
+
+        It has no position, and from zero it takes long to find where it stands.
+        """
+        ties = {
+            1 + self.input_ids[edge.label] + self._kinds * (edge.source < edge.target)
+            for sentence in sentences
+            for edge in sentence.input_edges
+            if min(edge[:2]) < len(sentence.words) <= max(edge[:2])
+        }
+        for name, table in encoder.named_parameters():
+            if name.endswith("relation_tables.bias"):
+                table.data[sorted(ties)] = _OPEN_BIAS
 
     def encode(
         self, row: Row, given: Sequence[Sequence[Edge]], predicted: Sequence[Sequence[Edge] | None]

@@ -94,7 +94,9 @@ class GraphModel(TaskModel):
             most_labels=max(count for linked in labels_by_pair for count in linked.values()),
             most_pairs_per_node=max(GraphConfig.most_pairs_per_node, 4 * densest),
         )
-        return cls(config, transformer)
+        model = cls(config, transformer)
+        model.encoding.open_ties(model.encoder, sentences)
+        return model
 
     def dev_scores(self, gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
         """Also the F1 after each pass."""
