@@ -39,7 +39,7 @@ def repeated_steps(steps: int, slots: int) -> int:
 
 def _stops(start: int, last: int, slots: int) -> set[int]:
     """The inputs to keep on the way from `start` to `last`."""
-    stops = set()
+    stops = set[int]()
     while start < last:
         start += _best_split(last - start + 1, max(slots - len(stops), 0))[1]
         stops.add(start)

@@ -1,6 +1,7 @@
 """An encoder's memory for each subword, from what two short passes save for backward on its own device."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -75,12 +76,12 @@ def _slope(encoder: GraphEncoder, plan: Plan, dtype: torch.dtype) -> tuple[int, 
 def _saved_sizes(encoder: GraphEncoder, length: int, dtype: torch.dtype) -> list[int]:
     storages = {}
 
-    def note(tensor: Tensor) -> None:
+    def note(tensor: Tensor) -> Any:
         storage = tensor.untyped_storage()
         storages[storage.data_ptr()] = storage  # Held, so that no other takes its address.
 
     device, place = encoder.transformer.device, np.arange(length)
     row = pack([Pieces(np.zeros_like(place), place, place // _SEGMENT, place)], device)
-    with torch.enable_grad(), autocast(dtype, device), saved_tensors_hooks(note, lambda _: None):
+    with torch.enable_grad(), autocast(dtype, device), saved_tensors_hooks(note, lambda nothing: nothing):
         encoder(row, None)
     return [storage.nbytes() for storage in storages.values()]

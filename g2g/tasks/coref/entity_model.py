@@ -105,13 +105,9 @@ class EntityCoref(Coref):
                     kept = ~book.mentions.is_redundant & (reading.logit > _DOUBTFUL)
                 else:
                     history, kept = [_by_links(reading)], np.ones(len(reading), dtype=bool)
-            spans, head = (
-                Candidates(reading.first, reading.last, reading.logit).select(kept),
-                reading.head[kept],
-            )
-            self.annotate(
-                item, [graph.from_candidates(spans, *links.select(kept), head) for links in history]
-            )
+            spans = Candidates(reading.first, reading.last, reading.logit).select(kept)
+            links, head = [each.select(kept) for each in history], reading.head[kept]
+            self.annotate(item, [graph.from_candidates(spans, x.cluster, x.probability, head) for x in links])
 
     def _resolver_on_cpu(self) -> Resolver:
         """Its network is tiny, and its input comes from NumPy."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from g2g.tasks.coref.model import Coref
 
 _PAIR_TENSORS = 12  # of a chunk's rescored pairs, with their gradients
-_ENTITY_STAGE = 2500  # bytes of main memory for each word that it reads
+_WHILE_READING, _WHILE_FITTING = 300, 2200  # bytes of main memory for each word of the entity stage
 
 
 def fit(model: "Coref", train: list[Item], dev: list[Item], batch: int, options: CorefOptions) -> str:
@@ -28,14 +28,15 @@ def fit(model: "Coref", train: list[Item], dev: list[Item], batch: int, options:
     # The entity stage reads the training documents again, and keeps what it found in all of them.
     read = [*train, *dev] if options.has_entities else dev
     longest_read = max(read, key=len)
-    stage = _ENTITY_STAGE * sum(x.size for x in read) * (options.has_entities and model.device.type == "cpu")
+    staged = sum(item.size for item in read) if options.has_entities and budget.is_on_host else 0
+    fitting = budget.prediction(0, _WHILE_FITTING * staged)
     largest = CHUNKS.get(model.device.type, CHUNKS["cpu"])
     words = batch * longest.size // len(longest)
     for plan, chunk in itertools.product(budget.plans, (largest, largest // 4)):
         training = budget.training(plan, batch, scorers(model, words, chunk))
         scoring = scorers(model, longest_read.size, chunk).at_once
-        reading = stage + budget.prediction(len(longest_read), scoring)
-        if (needed := max(training, reading)) <= limit:
+        reading = _WHILE_READING * staged + budget.prediction(len(longest_read), scoring)
+        if (needed := max(training, reading, fitting)) <= limit:
             budget.follow(plan, batch)
             budget.hold_to(training, limit, batch)
             model.antecedents.chunk = chunk
