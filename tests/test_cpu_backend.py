@@ -105,16 +105,6 @@ def test_packed_rows_are_cut_at_their_segments(threads, options, set_threads, mo
     assert_same(CPU.run(problem), CPU.run(problem), exact=True)
 
 
-def test_nan_stays_in_the_queries_of_a_segment_that_is_all_padding():
-    """They share their tile with real tokens on either side."""
-    segments = torch.arange(15)[None] // 5
-    is_real = segments[0] != 1
-    problem = random_problem(queries=15, density=None, segments=segments, attn_mask=is_real)
-    clean = CPU.run(problem)
-    problem["query"][:, :, ~is_real] = torch.nan
-    assert_same(CPU.run(problem), clean)
-
-
 @pytest.mark.parametrize("options", [{"queries": 270}, {"window": 150}], ids=["all_near", "window"])
 def test_more_keys_than_are_held_side_by_side(options):
     sizes = {"batch": 1, "heads": 1, "queries": 1100, "keys": 1100, "size": 8, "density": 0.002}

@@ -300,6 +300,8 @@ def differentiate_keys(
                 mean = centre if p.rel_value is None else tl.load(terms.mean + slots)[None, :]
                 if p.mask is not None and not p.mask.is_per_key:  # It can make queries padding too.
                     present = tl.load(terms.shift + slots) != float("inf")
+                elif p.live is not None and (p.is_causal or p.segments is not None or p.window is not None):
+                    present = tl.load(terms.shift + slots) != float("inf")  # Its range may be all padding.
                 folded = blocks.load_rows(folded_query, at.item, at.head, i, present)
                 upstream = blocks.load_rows(grad_out, at.item, at.head, i, present)
                 q = folded

@@ -88,6 +88,20 @@ def test_a_row_without_edges_sees_nothing_when_label_zero_is_forbidden(target, l
     assert all(result.isfinite().all() for result in results.values())
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"segments": torch.arange(15)[None] // 5}, {"is_causal": True, "tables": ()}],
+    ids=["segments", "causal"],
+)
+def test_nan_stays_in_queries_whose_range_is_all_padding(target, options):
+    """They share their tile with real tokens."""
+    is_real = torch.arange(15) // 5 != ("segments" in options)
+    problem = target.problem(queries=15, density=None, attn_mask=is_real, **options)
+    clean = target.run(problem)
+    problem["query"][:, :, ~is_real] = torch.nan
+    assert_same(target.run(problem), clean)
+
+
 def test_nan_in_a_query_that_sees_nothing_stays_there(target):
     is_real = torch.arange(37) < 30
     problem = target.problem(attn_mask=is_real[:, None] & is_real)
