@@ -88,7 +88,8 @@ def _figures(results: dict[str, Result]) -> str:
     lines = []
     for job, result in results.items():
         figures = {name: x for name, x in result.items() if name not in ("status", "job_seconds")}
-        cells = (f"{name.replace('_', ' ')} {round(value, 2):,}" for name, value in figures.items())
+        texts = {name: x if isinstance(x, str) else f"{round(x, 2):,}" for name, x in figures.items()}
+        cells = (f"{name.replace('_', ' ')} {text}" for name, text in texts.items())
         lines.append([job, "; ".join(cells) or "passed"])
     return pages.table(["Job", "Figures"], lines) if lines else ""
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.attention import targets
 
-_QUICK_ON_CUDA = ("random_shapes", "edges_reach", "share_one_mask", "upstream", "transposed", "odd_offsets")
+_QUICK_ON_CUDA = ("edges_reach", "share_one_mask", "upstream", "transposed", "odd_offsets")
 _MANY_CASES = ("nearly_all_of_a_row", "each_table", "nan_in_padded", "label_counts", "very_negative")
 _FEATURES = ("test_positions", "test_edges_only", "test_learned_masks", "test_edge_weights")
 _QUICK_OF_FEATURES = ("the_gate_does_not_touch", "reads_no_node", "mask_beside_positions", "has_one_weight")

@@ -45,6 +45,7 @@ def test_an_nvcc_that_refuses_the_host_compiler_is_quoted(described, tmp_path, m
     assert "not built (nvcc refused: error: unsupported GNU version!" in described()
 
 
+@pytest.mark.slow
 @needs_nvcc
 def test_an_nvcc_that_fails_on_the_kernels_is_quoted(described, tmp_path, monkeypatch):
     refuse = "echo 'nvcc fatal : out of memory' >&2; exit 1"

@@ -20,6 +20,7 @@ from g2g.nn.budget import Budget
 from g2g.nn.refinement import PassInput
 from g2g.tasks.coref import graph
 from g2g.tasks.coref.model import CONTEXTS
+from g2g.training.trainer import RefinementTrainer
 from tests.models.stories import WORDS, story
 from tests.models.support import best, in_two_processes, mistake, page_text
 
@@ -192,19 +193,26 @@ def test_missing_weights_are_an_error(trained, tmp_path):
         g2g.load(folder)
 
 
-def test_the_fastest_plan_that_fits_is_taken_and_the_result_is_the_same(train, tmp_path, capsys, monkeypatch):
+def test_the_fastest_plan_that_fits_is_taken_with_the_same_gradients(train, tmp_path, capsys, monkeypatch):
     def training(budget, plan, subwords, scorers):
         return 2**30 * (40 if plan.layers else 50 if plan.blocks else 60)
 
+    def training_step(trainer, *arguments):
+        loss = step(trainer, *arguments)
+        gradients.append({name: weight.grad.clone() for name, weight in trainer.model.named_parameters()})
+        return loss
+
+    gradients, step = [], RefinementTrainer.training_step
+    monkeypatch.setattr(RefinementTrainer, "training_step", training_step)
     monkeypatch.setattr(Budget, "training", training)
     monkeypatch.setitem(blocks.BLOCK_TOKENS, "cpu", 7)
     said = {"65GB": ": layers are kept", "55GiB": ": feed-forward layers", "40G": ": layers are recomputed"}
     for limit, plan in said.items():
-        assert main(train(tmp_path / limit, "--memory", limit, "--max-steps", 3)) == 0
+        assert main(train(tmp_path / limit, "--memory", limit, "--max-steps", 1)) == 0
         assert plan in capsys.readouterr().err
-    expected, *others = (load_file(tmp_path / limit / "model.safetensors") for limit in said)
-    for found in others:
-        torch.testing.assert_close(found, expected)
+    kept, in_blocks, by_layers = gradients
+    torch.testing.assert_close(in_blocks, kept)
+    torch.testing.assert_close(by_layers, kept)
 
 
 @pytest.mark.parametrize(

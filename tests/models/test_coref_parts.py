@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from g2g.nn import ranges, subwords
+from g2g.nn.blocks import Blocks
 from g2g.nn.scorers import band_product
 from g2g.tasks.coref import antecedents, graph, mentions, reduced, windows
 from g2g.tasks.coref.early_backward import ChunkedLoss
@@ -62,7 +63,7 @@ def test_candidates_are_capped_and_never_cross(seed):
 
 
 def test_mentions_end_with_their_sentence():
-    logits = mentions.MentionScorer(4, 4, 0.0, 3)(torch.randn(5, 4), torch.tensor([0, 0, 1, 1, 1]))
+    logits = mentions.MentionScorer(4, 4, 0.0, 3)(torch.randn(5, 4), torch.tensor([0, 0, 1, 1, 1]), Blocks())
     assert logits.isfinite().sum(1).tolist() == [2, 1, 3, 2, 1]
 
 
@@ -138,7 +139,7 @@ def scorer_and_inputs(count):
 def test_choices_are_the_nearest_and_the_latest_with_the_same_word():
     scorer, vectors, spans, index = scorer_and_inputs(30)
     choices = scorer(
-        scorer.tables(vectors, spans), spans, Words(index // 3, index % 4, index, index // 2), None
+        scorer.tables(vectors, spans, Blocks()), spans, Words(index // 3, index % 4, index, index // 2), None
     )[1]
     for own, found in enumerate(choices.antecedent.tolist()):
         far = [other for other in range(own - 5) if other % 4 == own % 4][-2:]
@@ -154,7 +155,7 @@ def test_chunks_change_neither_loss_nor_gradients(chunk):
         loss = (
             3
             * scorer(
-                scorer.tables(vectors, spans),
+                scorer.tables(vectors, spans, Blocks()),
                 spans,
                 Words(index // 3, index % 4, index, index // 2),
                 index % 3 - 1,
