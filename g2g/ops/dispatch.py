@@ -40,7 +40,8 @@ def _forward(tensors: Tensors, settings: Settings) -> tuple[Tensor, Tensor, tupl
         prepared = running.prepare(tensors, settings)
         out, stats = running.forward(tensors, *prepared)
         return out, stats, prepared
-    return *torch.ops.g2g.relation_attention.default(*registration.flatten(tensors, settings)), None
+    out, stats = torch.ops.g2g.relation_attention.default(*registration.flatten(tensors, settings))
+    return out, stats, None
 
 
 def _is_unwatched(tensors: Tensors) -> bool:

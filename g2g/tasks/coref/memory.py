@@ -42,7 +42,7 @@ def fit(model: "Coref", train: list[Item], dev: list[Item], batch: int, options:
             model.antecedents.chunk = chunk
             chosen = f"{plan}, and chunks have {chunk} mentions"
             return f"expecting at most {gib(needed)} of {gib(limit)}: {chosen}"
-    item = longest if training > limit else longest_read
+    item = longest if needed == training else longest_read
     remedies = {
         "a larger --memory": True,
         "--context windows": model.config.context != "windows",
