@@ -29,7 +29,7 @@ from g2g.diagnostics.tiny import save_tiny_encoder
 from g2g.nn import tables
 from g2g.nn.precision import compute_dtype
 from g2g.nn.recomputation import Recomputation
-from g2g.ops import RelationGraph
+from g2g.ops import RelationGraph, Segments
 from g2g.tasks.coref.graph import Link
 from g2g.training.batches import TokenBatches
 from g2g.training.run import quiet_libraries
@@ -55,6 +55,8 @@ def _dense_form(
     """The formula as written. To spare it, heads share their tables and a pair has one label."""
     labels = None if graph is None else graph._layout.as_matrix().matrix.clamp(max=len(Link) - 1)
     shared = {name: table[0] for name, table in options.items() if name.startswith("rel_")}
+    if isinstance(segments := options.get("segments"), Segments):
+        options["segments"] = segments._bounds[..., 0]  # A segment's start serves as its id.
     return reference_attention(query, key, value, labels, **options | shared)
 
 
