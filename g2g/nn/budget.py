@@ -36,27 +36,30 @@ class Budget:
         self.footprint = Footprint.of(encoders[0], dtype)
         self.plans = encoders[0].recomputation.plans(self.device)
         learned = sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
-        casts = sum(weight.numel() for weight in model.parameters()) * 2 * (dtype != torch.float32)
+        self.casts = 0 if dtype == torch.float32 else dtype.itemsize * _multiplied_weights(model)
         self.is_on_host = self.device.type == "cpu"
         # Reopening the best epoch maps all weights, in the room of all gradients but the embeddings'.
         self.least = self.is_on_host * sum(
             x.transformer.get_input_embeddings().weight.nbytes for x in encoders
         )
-        self.fixed = held(self.device) + 3 * learned + casts + _WORKSPACES  # a gradient, and AdamW's two
+        self.fixed = held(self.device) + 3 * learned + _WORKSPACES  # a gradient, and AdamW's two
 
     def training(self, plan: Plan, subwords: int, scorers: Scorers) -> int:
         waiting = subwords * self.footprint.after_forward(plan)
         scoring = waiting + (scorers.at_once if plan.blocks else scorers.kept)
-        working = max(scoring, subwords * self.footprint.in_backward(plan))
-        if plan.blocks:
+        backward = subwords * self.footprint.in_backward(plan)
+        if plan.layers:  # Autocast holds its casts until forward ends. Each recomputed layer makes its own.
+            working = max(scoring + self.casts, backward + self.casts // self.footprint.layers)
             return self._total(working + self._block(subwords))
-        return self._total(working * (_WITH_HOLES if self.is_on_host else 1))
+        working = max(scoring, backward)
+        if plan.blocks:
+            return self._total(working + self._block(subwords) + self.casts)
+        return self._total(working * (_WITH_HOLES if self.is_on_host else 1) + self.casts)
 
     def prediction(self, subwords: int, scorers: int) -> int:
         """Between epochs."""
-        return self._total(
-            max(subwords * self.footprint.in_prediction(), scorers) + self._block(subwords) // 2
-        )
+        working = max(subwords * self.footprint.in_prediction(), scorers)
+        return self._total(working + self._block(subwords) // 2 + self.casts)
 
     def _block(self, subwords: int) -> int:
         size = block_tokens(self.device)
@@ -82,6 +85,12 @@ class Budget:
 
         for encoder in self.encoders if self.is_on_host else ():
             encoder.register_forward_pre_hook(release_holes)
+
+
+def _multiplied_weights(model: nn.Module) -> int:
+    """Autocast copies these. Embeddings are only looked up."""
+    parts = (part for part in model.modules() if not isinstance(part, nn.Embedding))
+    return sum(weight.numel() for part in parts for weight in part.parameters(recurse=False))
 
 
 def held(device: torch.device) -> int:

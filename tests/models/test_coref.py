@@ -16,7 +16,7 @@ from g2g.cli import main
 from g2g.diagnostics.tiny import save_tiny_encoder
 from g2g.formats.text import as_document
 from g2g.nn import blocks
-from g2g.nn.budget import Budget
+from g2g.nn.budget import Budget, Scorers
 from g2g.nn.refinement import PassInput
 from g2g.tasks.coref import graph
 from g2g.tasks.coref.model import CONTEXTS
@@ -213,6 +213,20 @@ def test_the_fastest_plan_that_fits_is_taken_with_the_same_gradients(train, tmp_
     kept, in_blocks, by_layers = gradients
     torch.testing.assert_close(in_blocks, kept)
     torch.testing.assert_close(by_layers, kept)
+
+
+def test_half_precision_reserves_room_only_for_the_casts_that_exist(trained):
+    model = g2g.load(trained("linked"))
+    before = Budget(model, model.encoders(), "bfloat16").casts
+    model.encoder.transformer.resize_token_embeddings(1000, mean_resizing=False)
+    budget = Budget(model, model.encoders(), "bfloat16")
+    assert budget.casts == before > 0 == Budget(model, model.encoders(), "float32").casts
+
+    ends = budget.plans[0], budget.plans[-1]
+    with_casts = [budget.training(plan, 4096, Scorers()) for plan in ends]
+    budget.casts = 0
+    kept, leanest = np.subtract(with_casts, [budget.training(plan, 4096, Scorers()) for plan in ends])
+    assert leanest < before <= kept
 
 
 @pytest.mark.parametrize(
