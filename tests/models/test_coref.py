@@ -253,6 +253,7 @@ def test_two_processes_train_the_model_with_two_encoders(train, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("plan", ["kept", "blocks", "leanest"])
 def test_peak_memory_stays_within_the_estimate(plan):
-    command = [sys.executable, "-m", "bench.coref.step", "tiny", "16384", "--epochs", "2", "--plan", plan]
+    """The estimate allows for the heap's holes, which take some steps to grow."""
+    command = [sys.executable, "-m", "bench.coref.step", "tiny", "16384", "--epochs", "12", "--plan", plan]
     row = json.loads(subprocess.check_output(command))
     assert row["bytes"] <= row["estimate"] <= 1.3 * row["bytes"], row
