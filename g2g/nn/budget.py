@@ -7,6 +7,7 @@ from typing import NamedTuple
 import psutil
 import torch
 from torch import nn
+from transformers import PreTrainedModel
 
 from g2g.nn import heap
 from g2g.nn.blocks import block_tokens
@@ -29,14 +30,15 @@ class Scorers(NamedTuple):
 
 
 class Budget:
-    def __init__(self, model: nn.Module, encoders: Sequence[GraphEncoder], precision: str) -> None:
+    def __init__(self, model: PreTrainedModel, encoders: Sequence[GraphEncoder], precision: str) -> None:
         """The encoders have one shape, and a pass runs one of them."""
         self.encoders, self.device = encoders, encoders[0].transformer.device
         dtype = compute_dtype(precision, self.device, is_training=True)
         self.footprint = Footprint.of(encoders[0], dtype)
         self.plans = encoders[0].recomputation.plans(self.device)
         learned = sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
-        self.casts = 0 if dtype == torch.float32 else dtype.itemsize * _multiplied_weights(model)
+        multiplied = model.num_parameters(exclude_embeddings=True)  # Autocast copies only these.
+        self.casts = 0 if dtype == torch.float32 else dtype.itemsize * multiplied
         self.is_on_host = self.device.type == "cpu"
         # Reopening the best epoch maps all weights, in the room of all gradients but the embeddings'.
         self.least = self.is_on_host * sum(
@@ -48,13 +50,11 @@ class Budget:
         waiting = subwords * self.footprint.after_forward(plan)
         scoring = waiting + (scorers.at_once if plan.blocks else scorers.kept)
         backward = subwords * self.footprint.in_backward(plan)
-        if plan.layers:  # Autocast holds its casts until forward ends. Each recomputed layer makes its own.
-            working = max(scoring + self.casts, backward + self.casts // self.footprint.layers)
-            return self._total(working + self._block(subwords))
-        working = max(scoring, backward)
-        if plan.blocks:
-            return self._total(working + self._block(subwords) + self.casts)
-        return self._total(working * (_WITH_HOLES if self.is_on_host else 1) + self.casts)
+        if not plan.blocks:
+            return self._total(max(scoring, backward) * (_WITH_HOLES if self.is_on_host else 1) + self.casts)
+        # Autocast holds its casts until forward ends. Each recomputed layer makes its own.
+        casts_in_backward = self.casts // self.footprint.layers if plan.layers else self.casts
+        return self._total(max(scoring + self.casts, backward + casts_in_backward) + self._block(subwords))
 
     def prediction(self, subwords: int, scorers: int) -> int:
         """Between epochs."""
@@ -85,12 +85,6 @@ class Budget:
 
         for encoder in self.encoders if self.is_on_host else ():
             encoder.register_forward_pre_hook(release_holes)
-
-
-def _multiplied_weights(model: nn.Module) -> int:
-    """Autocast copies these. Embeddings are only looked up."""
-    parts = (part for part in model.modules() if not isinstance(part, nn.Embedding))
-    return sum(weight.numel() for part in parts for weight in part.parameters(recurse=False))
 
 
 def held(device: torch.device) -> int:
